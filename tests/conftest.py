@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.adapters import STYLES, make_adapter
 from tests.support.layouts import write_gguf, write_mlx_community
 from tests.support.tiny_models import CONFIGS, make_tiny_model
-from warmlm.store.hub import fetch
+from warmlm.store.source import locate, parse_source
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -15,6 +16,17 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def tiny(tmp_path_factory):
     """An architecture's name to its `TinyModel`."""
     return cache(lambda name: make_tiny_model(tmp_path_factory.mktemp(name), CONFIGS[name]))
+
+
+@pytest.fixture(scope="session")
+def lora(tiny, tmp_path_factory):
+    """An architecture's name and a style to its `TinyAdapter`."""
+
+    @cache
+    def adapter(name, style="plain"):
+        return make_adapter(tiny(name), tmp_path_factory.mktemp(style), **STYLES[style])
+
+    return adapter
 
 
 @pytest.fixture(scope="session")
@@ -36,7 +48,7 @@ def published(tiny, tmp_path_factory):
 @pytest.fixture(scope="session")
 def smollm():
     """The folder of a real model, downloaded once into the standard cache."""
-    return fetch(SMOLLM, None)
+    return locate(parse_source(SMOLLM))
 
 
 @pytest.fixture(scope="session")

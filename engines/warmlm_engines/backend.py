@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from warmlm_engines.protocol import ModelSpec
+from warmlm_engines.protocol import Blend, Device, ExportModel, ModelSpec
 from warmlm_engines.sampling import Pick, Sampler
 from warmlm_engines.tokenizer import Tokenizer
+from warmlm_engines.weights import Adapter
 
 
 @dataclass(frozen=True, slots=True)
 class Traits:
     """What a backend can do. The scheduler plans from this, never from an engine's name."""
 
-    device: str
     # The width of the logits, which may exceed the tokenizer's vocabulary.
     vocabulary_size: int
     # How many sequences it holds, running or idle; at least the model's `parallel`.
@@ -24,6 +24,8 @@ class Traits:
     rewinds: bool
     # Whether a copy shares its source's KV room.
     shares_copies: bool
+    # Whether the runs of one step may have different blends.
+    mixes_adapters: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +39,7 @@ class Run:
     start: int
     tokens: Sequence[int]
     sampler: Sampler | None = None
+    blend: Blend = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -69,14 +72,24 @@ class Backend(Protocol):
 
     def clear(self, slot: int) -> None: ...
 
+    def attach(self, key: str, adapter: Any) -> None:
+        """Take what `Engine.read_adapter` returned. A `LoadError` refuses just the adapter."""
+
+    def detach(self, key: str) -> None: ...
+
 
 class Engine(Protocol):
     """What an entry point in the group `warmlm.engines` returns when it is called."""
 
+    def device(self) -> Device: ...
+
     def tokenizer(self, spec: ModelSpec) -> Tokenizer:
         """Open the tokenizer without waiting for the weights."""
 
-    def spare_memory(self, spec: ModelSpec) -> int:
-        """The bytes that will be left beside the weights, or that they lack."""
+    def load(self, spec: ModelSpec) -> Backend: ...
 
-    def load(self, spec: ModelSpec, kv_tokens: int) -> Backend: ...
+    def read_adapter(self, spec: ModelSpec, adapter: Adapter) -> object:
+        """Do the slow part of attaching, on a thread of its own."""
+
+    def export(self, order: ExportModel) -> None:
+        """Write a model in this engine's format."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from warmlm_engines.backend import Backend, Checkpoint
 from warmlm_engines.kv_room import KvRoom
+from warmlm_engines.protocol import Blend
 
 _CHECKPOINTS_PER_SLOT = 4
 # An idle sequence gives up its tail in pieces of at least this many tokens.
@@ -34,6 +35,8 @@ class Entry:
     slot: int
     tokens: "array[int]" = field(default_factory=lambda: array("i"))
     checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
+    # The adapters that it was computed with.
+    blend: Blend = ()
     locked: bool = False
     # A prompt that agrees this far is the same conversation, so the rest may be overwritten.
     settled: int = 0
@@ -45,6 +48,7 @@ class Match:
     # How many tokens can be reused, and the longest agreement with any entry, reusable or not.
     length: int
     agreement: int
+    blend: Blend
 
 
 class PrefixCache:
@@ -59,12 +63,15 @@ class PrefixCache:
         # No less than the cells in use, so that most steps need not count them.
         self._used_at_most = 0
 
-    def match(self, tokens: "array[int]") -> Match:
+    def match(self, tokens: "array[int]", blend: Blend) -> Match:
         """Find the longest reusable prefix. It never takes the last token, which must be fed."""
-        agreed = {e: min(common_length(e.tokens, tokens), len(tokens) - 1) for e in self._entries}
+        agreed = {
+            e: min(common_length(e.tokens, tokens), len(tokens) - 1) if e.blend == blend else 0
+            for e in self._entries
+        }
         usable = {entry: self._usable(entry, length) for entry, length in agreed.items()}
         best = max(usable, key=lambda e: (usable[e], not e.locked and agreed[e] >= e.settled))
-        return Match(best, usable[best], max(agreed.values()))
+        return Match(best, usable[best], max(agreed.values()), blend)
 
     def spare(self, match: Match) -> int:
         """The room that would be left after locking `match`, were every idle entry evicted."""
@@ -84,7 +91,7 @@ class PrefixCache:
             self._truncate(entry, 0)
             if length:
                 self._copy(source, entry, length)
-        entry.locked, entry.settled = True, settled
+        entry.locked, entry.settled, entry.blend = True, settled, match.blend
         if length in entry.checkpoints:
             self._touch(entry.checkpoints[length])
         return entry

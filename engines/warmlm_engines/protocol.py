@@ -1,8 +1,9 @@
 """What crosses the pipe between the server and a worker.
 
 Both ends import this, so it uses the standard library alone. The server sends a `ModelSpec`, then
-any number of `Job` and `Cancel`. The worker sends `Opened`, then `Loaded`; it answers each job with
-`Accepted` or `Refused`, and sends a `Step` for each step that made tokens. `Failed` is its last.
+any number of `Job`, `Cancel`, `Attach` and `Detach`. The worker sends `Opened`, then `Loaded`; it
+answers each job with `Accepted` or `Refused`, and sends a `Step` for each step that made tokens.
+`Failed` is its last. A worker that is sent an `Errand` instead answers it once and ends.
 """
 
 import pickle
@@ -11,46 +12,52 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from warmlm_engines.weights import Adapter, AdapterFormat, Weights
+
 ENGINE_GROUP = "warmlm.engines"
 FRAME_HEADER = struct.Struct("<Q")
 
 Quantization = Literal["none", "q8", "q4"]
 Ending = Literal["stop", "length", "repetition", "grammar_too_complex"]
+# The keys of attached adapters, in order, each with its scale. Empty for the plain base.
+Blend = tuple[tuple[str, float], ...]
 
 
 class LoadError(Exception):
-    """A model cannot be loaded. The message is for the user."""
+    """A model or an adapter cannot be loaded. The message is for the user."""
 
 
 @dataclass(frozen=True, slots=True)
-class Footprint:
-    """What a model's header says about its size."""
+class Recipe:
+    """The weights, and what is done to them as they load."""
 
-    trained_context: int | None
-    weight_bytes: int
-    kv_bytes_per_token: int
-    # What sliding-window layers hold for each sequence, however long it grows.
-    window_bytes: int = 0
-
-    def loaded_bytes(self, quantization: Quantization | None) -> int:
-        """The weights once quantised, taking them to be stored in 16 bits."""
-        bits = {"q8": 8.5, "q4": 5.0}.get(quantization or "none", 16)
-        return int(self.weight_bytes * bits / 16)
+    weights: Weights
+    quantize: Quantization = "none"
+    fused: Adapter | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class ModelSpec:
-    """The model that a worker serves. `None` leaves a choice to the worker."""
+    """The model that a worker serves, in the sizes that the memory budget has granted."""
 
     engine: str
-    path: Path
+    recipe: Recipe
     home: Path
-    footprint: Footprint
     parallel: int
-    context: int | None = None
-    kv_tokens: int | None = None
+    # How many sequences it holds, running or idle.
+    slots: int
+    context: int
+    kv_tokens: int
+    step_tokens: int
+    checkpoint_bytes: int
+    # The estimate of all that it needs, and the part of that for the temporaries of a step.
+    memory_bytes: int
+    working_bytes: int
     threads: int | None = None
-    quantize: Quantization | None = None
+
+    @property
+    def weights(self) -> Weights:
+        return self.recipe.weights
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +120,7 @@ class Generation:
     stop_loops: bool = False
     thinking: Thinking | None = None
     grammar: Grammar | None = None
+    blend: Blend = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +135,63 @@ class Job:
 @dataclass(frozen=True, slots=True)
 class Cancel:
     job: int
+
+
+@dataclass(frozen=True, slots=True)
+class Attach:
+    """Load an adapter. Jobs may use it once it is `Attached`."""
+
+    adapter: Adapter
+
+
+@dataclass(frozen=True, slots=True)
+class Detach:
+    """Free an adapter that no job uses."""
+
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Attached:
+    key: str
+    fault: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """Ask for an engine's `Device`."""
+
+    engine: str
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    name: str
+    # What a GPU lets us use, and whether that is apart from the system's memory.
+    memory_bytes: int | None = None
+    dedicated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ExportModel:
+    engine: str
+    recipe: Recipe
+    sampling: Sampling
+    target: Path
+
+
+@dataclass(frozen=True, slots=True)
+class ExportAdapter:
+    adapter: Adapter
+    base: Weights
+    base_name: str
+    format: AdapterFormat
+    target: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Exported:
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,13 +211,11 @@ class Opened:
     """The tokenizer is ready, so jobs can be judged. The weights are still to come."""
 
     vocabulary: Vocabulary
-    context: int
-    kv_tokens: int
 
 
 @dataclass(frozen=True, slots=True)
 class Loaded:
-    device: str
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,8 +277,9 @@ class Step:
     outputs: tuple[Output, ...]
 
 
-Command = ModelSpec | Job | Cancel
-Event = Opened | Loaded | Failed | Accepted | Refused | Step
+Errand = Probe | ExportModel | ExportAdapter
+Command = ModelSpec | Job | Cancel | Attach | Detach | Errand
+Event = Opened | Loaded | Failed | Accepted | Refused | Step | Attached | Device | Exported
 
 
 def frame(message: Command | Event) -> bytes:

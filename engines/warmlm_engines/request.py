@@ -24,6 +24,7 @@ class Request:
         constraint: Constraint | None,
     ) -> None:
         self.job = job.id
+        self.blend = job.generation.blend
         # The prompt, then the reply so far. This alone is enough to resume after a pause.
         self.tokens = array("i", prompt)
         # Lengths at which another prompt may part from this one, and the last message's end.

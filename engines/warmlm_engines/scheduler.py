@@ -7,6 +7,7 @@ from warmlm_engines.backend import Backend, Run
 from warmlm_engines.prefix_cache import Entry, Match, PrefixCache, common_length
 from warmlm_engines.protocol import Output
 from warmlm_engines.request import Request
+from warmlm_engines.turns import Turns
 
 # A shared prefix shorter than this is cheaper to compute again than to wait or checkpoint for.
 _WORTH_SHARING = 16
@@ -31,6 +32,7 @@ class Scheduler:
         self._cache = PrefixCache(backend, checkpoint_bytes)
         self._requests: list[Request] = []
         self._entries: dict[Request, Entry] = {}
+        self._turns = Turns()
         self._chunk = 4 * _SMALLEST_CHUNK
 
     @property
@@ -76,7 +78,7 @@ class Scheduler:
         for request in self._requests[: self._parallel]:
             if request in self._entries:
                 continue
-            match = self._cache.match(request.tokens)
+            match = self._cache.match(request.tokens, request.blend)
             if self._waits_for_prefix(request, match):
                 continue
             claimed = sum(_claim(r, len(entry.tokens)) for r, entry in self._entries.items())
@@ -90,6 +92,8 @@ class Scheduler:
 
     def _waits_for_prefix(self, request: Request, match: Match) -> bool:
         for leader, entry in self._entries.items():
+            if leader.blend != request.blend:
+                continue
             shared = min(common_length(leader.tokens, request.tokens), len(request.tokens) - 1)
             if shared > len(entry.tokens) and shared - match.length >= _WORTH_SHARING:
                 _expect_fork(leader, shared, near=match.length)
@@ -99,12 +103,16 @@ class Scheduler:
     def _plan(self) -> dict[Request, Run]:
         """Every reply gets its next tokens; prompts share the rest of the step, oldest first."""
         running = self._running()
+        anyone_listens = any(request.has_picked for request in running)
+        if not self._traits.mixes_adapters:
+            blend = self._turns.choose([request.blend for request in running])
+            running = [request for request in running if request.blend == blend]
         flowing = [r for r in running if r.has_picked and self._unread(r) <= _SMALLEST_CHUNK]
         budget, runs = self._traits.step_tokens - len(flowing), {}
         for request in flowing:
             runs[request] = self._run(request, 1 + budget)
             budget -= len(runs[request].tokens) - 1
-        if flowing:
+        if anyone_listens:
             budget = min(budget, self._chunk)
         reading = [request for request in running if request not in runs]
         # The shortest prompt has half the step, so that it need not wait out a long one.
@@ -128,9 +136,10 @@ class Scheduler:
         if not self._traits.rewinds:
             end = min([end, *(fork for fork in request.forks if fork > start)])
         sampler = request.sampler if end == len(request.tokens) else None
-        return Run(entry.slot, start, request.tokens[start:end], sampler)
+        return Run(entry.slot, start, request.tokens[start:end], sampler, request.blend)
 
     def _pace(self, tokens: int, seconds: float) -> None:
+        self._turns.spend(seconds)
         if tokens >= _SMALLEST_CHUNK:
             self._chunk = max(_SMALLEST_CHUNK, int(tokens * _STEP_SECONDS / seconds))
 

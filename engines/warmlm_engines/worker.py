@@ -1,127 +1,143 @@
-"""The process that serves one model: commands on standard input, events on standard output."""
+"""The process that serves one model, or runs one errand."""
 
 import logging
 import os
-import pickle
-import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.metadata import entry_points
 from queue import SimpleQueue
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from warmlm_engines.backend import Engine
+from warmlm_engines.backend import Backend, Engine
 from warmlm_engines.intake import Intake
+from warmlm_engines.pipe import Pipe
 from warmlm_engines.protocol import (
     ENGINE_GROUP,
-    FRAME_HEADER,
+    Attach,
+    Attached,
     Cancel,
-    Event,
-    Failed,
+    Detach,
+    Device,
+    Errand,
+    ExportAdapter,
+    Exported,
+    ExportModel,
     Job,
     Loaded,
     LoadError,
     ModelSpec,
     Opened,
+    Probe,
     Step,
-    frame,
 )
 from warmlm_engines.request import Request
 from warmlm_engines.scheduler import Scheduler
-from warmlm_engines.sizing import choose_sizes
-
-Inbox = SimpleQueue[list[Request] | Cancel]
+from warmlm_engines.weights import Adapter
 
 # Tokenising a long unbroken run of characters recurses deeply in llama.cpp.
 _INTAKE_STACK_BYTES = 512 * 2**20
 
 
-class Pipe:
-    def __init__(self) -> None:
-        self._output = os.fdopen(os.dup(1), "wb")
-        # Whatever a library prints must not land among the frames.
-        os.dup2(2, 1)
-        self._sending = threading.Lock()
-
-    def receive(self) -> Any:
-        """The next command. The pipe ends when the server does, however it dies; so do we."""
-        (size,) = FRAME_HEADER.unpack(self._read(FRAME_HEADER.size))
-        return pickle.loads(self._read(size))
-
-    def send(self, event: Event) -> None:
-        try:
-            with self._sending:
-                self._output.write(frame(event))
-                self._output.flush()
-        except BrokenPipeError:
-            os._exit(0)
-
-    @contextmanager
-    def reporting_failure(self) -> Iterator[None]:
-        """After an error the engine's state is unknown, so say why and end the process."""
-        try:
-            yield
-        except LoadError as error:
-            self.send(Failed(str(error)))
-            os._exit(1)
-        except Exception as error:
-            logging.exception("the worker failed")
-            self.send(Failed(f"{type(error).__name__}: {error}"))
-            os._exit(1)
-
-    @staticmethod
-    def _read(size: int) -> bytes:
-        data = sys.stdin.buffer.read(size)
-        if len(data) < size:
-            os._exit(0)
-        return data
+@dataclass(frozen=True, slots=True)
+class _ReadAdapter:
+    key: str
+    contents: object
 
 
-def serve(pipe: Pipe) -> NoReturn:
-    spec: ModelSpec = pipe.receive()
-    engine: Engine = entry_points(group=ENGINE_GROUP)[spec.engine].load()()
-    tokenizer = engine.tokenizer(spec)
-    sizes = choose_sizes(spec, engine.spare_memory(spec))
-    pipe.send(Opened(tokenizer.vocabulary, sizes.context, sizes.kv_tokens))
-
-    inbox = Inbox()
-    threading.stack_size(_INTAKE_STACK_BYTES)
-    threading.Thread(target=_listen, args=(pipe, inbox, Intake(tokenizer, sizes.context))).start()
-    threading.stack_size(0)
-    backend = engine.load(spec, sizes.kv_tokens)
-    scheduler = Scheduler(backend, spec.parallel, sizes.checkpoint_bytes)
-    pipe.send(Loaded(backend.traits.device))
-
-    while True:
-        while scheduler.idle or not inbox.empty():
-            match inbox.get():
-                case Cancel(job):
-                    scheduler.cancel(job)
-                case requests:
-                    scheduler.add(requests)
-        if outputs := scheduler.step():
-            pipe.send(Step(tuple(outputs)))
+_Work = list[Request] | Cancel | _ReadAdapter | Detach
 
 
-def _listen(pipe: Pipe, inbox: Inbox, intake: Intake) -> None:
-    with pipe.reporting_failure():
+class _Worker:
+    """The main thread steps. Another tokenises jobs, and each adapter is read on its own."""
+
+    def __init__(self, pipe: Pipe, spec: ModelSpec) -> None:
+        self._pipe, self._spec = pipe, spec
+        self._engine = _engine(spec.engine)
+        self._inbox = SimpleQueue[_Work]()
+
+    def serve(self) -> NoReturn:
+        tokenizer = self._engine.tokenizer(self._spec)
+        self._pipe.send(Opened(tokenizer.vocabulary))
+        threading.stack_size(_INTAKE_STACK_BYTES)
+        threading.Thread(target=self._listen, args=[Intake(tokenizer, self._spec.context)]).start()
+        threading.stack_size(0)
+        backend = self._engine.load(self._spec)
+        scheduler = Scheduler(backend, self._spec.parallel, self._spec.checkpoint_bytes)
+        self._pipe.send(Loaded())
+
         while True:
-            command: Job | Cancel = pipe.receive()
-            if isinstance(command, Cancel):
-                inbox.put(command)
-            else:
-                verdict, requests = intake.take(command)
-                pipe.send(verdict)
-                inbox.put(requests)
+            while scheduler.idle or not self._inbox.empty():
+                self._take(self._inbox.get(), scheduler, backend)
+            if outputs := scheduler.step():
+                self._pipe.send(Step(tuple(outputs)))
+
+    def _take(self, work: _Work, scheduler: Scheduler, backend: Backend) -> None:
+        match work:
+            case Cancel(job):
+                scheduler.cancel(job)
+            case Detach(key):
+                backend.detach(key)
+            case _ReadAdapter(key, contents):
+                try:
+                    backend.attach(key, contents)
+                    self._pipe.send(Attached(key))
+                except LoadError as error:
+                    self._pipe.send(Attached(key, str(error)))
+            case requests:
+                scheduler.add(requests)
+
+    def _listen(self, intake: Intake) -> None:
+        with self._pipe.reporting_failure():
+            while True:
+                match self._pipe.receive():
+                    case Job() as job:
+                        verdict, requests = intake.take(job)
+                        self._pipe.send(verdict)
+                        self._inbox.put(requests)
+                    case Attach(adapter):
+                        threading.Thread(target=self._read_adapter, args=[adapter]).start()
+                    case command:
+                        self._inbox.put(command)
+
+    def _read_adapter(self, adapter: Adapter) -> None:
+        with self._pipe.reporting_failure():
+            try:
+                contents = self._engine.read_adapter(self._spec, adapter)
+                self._inbox.put(_ReadAdapter(adapter.key, contents))
+            except (LoadError, OSError) as error:
+                self._pipe.send(Attached(adapter.key, str(error)))
 
 
-def main() -> None:
+def _engine(name: str) -> Engine:
+    engine: Engine = entry_points(group=ENGINE_GROUP)[name].load()()
+    return engine
+
+
+def _run(errand: Errand) -> Device | Exported:
+    match errand:
+        case Probe(engine):
+            return _engine(engine).device()
+        case ExportModel(engine):
+            _engine(engine).export(errand)
+        case ExportAdapter():
+            from warmlm_engines.adapter_export import export_adapter
+
+            export_adapter(errand)
+    return Exported()
+
+
+def main() -> NoReturn:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("warmlm_engines").setLevel(logging.INFO)
     pipe = Pipe()
     with pipe.reporting_failure():
-        serve(pipe)
+        order = pipe.receive()
+        if isinstance(order, ModelSpec):
+            _Worker(pipe, order).serve()
+        # Nothing more will come, but this ends the process if the pipe closes.
+        threading.Thread(target=pipe.receive).start()
+        pipe.send(_run(order))
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from random import Random
 import numpy as np
 import pytest
 
+from tests.support.adapters import STYLES, merged
 from tests.support.driving import Driver
 from tests.support.loading import distribution, engine, feed, load, reporting, spec
 from tests.support.tiny_models import CONFIGS, WINDOW
@@ -79,6 +80,38 @@ def test_cached_agrees_with_cold_after_a_copy_and_a_truncation(backend, agrees, 
     backend.clear(0)
     agrees(feed(backend, 0, 0, other), other)
     agrees(feed(backend, 1, kept + 9, third), original[:kept] + other + third)
+
+
+def test_adapters_agree_with_peft_merged_alone_stacked_and_side_by_side(
+    engine_name, name, published, home, tiny, lora
+):
+    folders = {style: lora(name, style).folder for style in STYLES}
+    backend = load(engine_name, published(engine_name, name), home, adapters=folders)
+    blends = [(("plain", 1.0),), (), (("rslora", 1.0),), (("plain", 0.5), ("rslora", -1.5))]
+    references = [merged(tiny(name), *((lora(name, key), s) for key, s in b)) for b in blends]
+    rows, held = [text(0, 30) for _ in blends], 0
+    for _ in range(3):
+        runs = [reporting(backend, n, held, rows[n][held:], b) for n, b in enumerate(blends)]
+        steps = [runs] if backend.traits.mixes_adapters else [[run] for run in runs]
+        picks = {slot: pick for step in steps for slot, pick in backend.run(step).items()}
+        held = len(rows[0])
+        for slot, reference in enumerate(references):
+            expected = reference.logprobs(rows[slot])[-1]
+            assert abs(distribution(picks[slot]) - expected).max() < TOLERANCE[engine_name]
+            plain = tiny(name).logprobs(rows[slot])[-1]
+            assert (abs(plain - expected).max() > 0.3) == bool(blends[slot])
+            rows[slot].append(picks[slot].token)
+
+    backend.detach("plain")
+    logprobs = feed(backend, 2, held, rows[2][held:], blends[2])
+    assert abs(logprobs - references[2].logprobs(rows[2])[-1]).max() < TOLERANCE[engine_name]
+
+
+def test_a_fused_adapter_agrees_with_peft_merged(engine_name, name, published, home, tiny, lora):
+    path = tiny(name).folder if engine_name == "mlx" else published(engine_name, name)
+    backend, tokens = load(engine_name, path, home, fused=lora(name).folder), text(0, 30)
+    expected = merged(tiny(name), (lora(name), 1)).logprobs(tokens)[-1]
+    assert abs(feed(backend, 0, 0, tokens) - expected).max() < TOLERANCE[engine_name]
 
 
 @pytest.mark.parametrize("room", [400, 1024])

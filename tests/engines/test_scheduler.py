@@ -1,9 +1,12 @@
+from itertools import count, groupby
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.driving import Driver
 from tests.support.scripted import ByteTokenizer, ScriptedBackend
+from warmlm_engines import scheduler
 from warmlm_engines.protocol import Sampling
 
 KINDS = [
@@ -14,6 +17,7 @@ KINDS = [
 SYSTEM = "|" + "be brief. " * 20
 # A request does not wait for a shared stretch shorter than this.
 SLACK = 16
+BLENDS = [(("a", 1.0),), (("a", 0.5),), (("b", 1.0),), (("a", 1.0), ("b", 1.0))]
 
 
 def driver(parallel=4, checkpoint_bytes=2**30, **traits):
@@ -158,6 +162,25 @@ class TestPrefixReuse:
         assert d.finish(d.run("b" * 300, 1)).cached_tokens < 100
 
 
+def test_a_prefix_is_reused_only_with_the_same_adapters_and_scales():
+    d = driver()
+    first = [d.finish(d.run(SYSTEM, blend=blend)).cached_tokens for blend in [(), *BLENDS]]
+    again = [d.finish(d.run(SYSTEM, blend=blend)).cached_tokens for blend in [(), *BLENDS]]
+    assert (first, again) == ([0] * 5, [len(SYSTEM) - 1] * 5)
+
+
+def test_adapters_that_cannot_mix_take_equal_turns_of_many_steps(monkeypatch):
+    clock = SimpleNamespace(perf_counter=count(step=1 / 128).__next__)
+    monkeypatch.setattr(scheduler, "time", clock)
+    d = driver(parallel=8, mixes_adapters=False)
+    for blend in [BLENDS[0]] * 4 + BLENDS:
+        d.add("x", 200, blend=blend)
+    d.step(128)
+    turns = [(b, len(list(steps))) for b, steps in groupby(s[0].blend for s in d.backend.steps)]
+    assert turns == [(blend, 16) for blend in BLENDS * 2]
+    assert len(d.backend.steps[0]) == 5
+
+
 def test_a_fork_that_had_no_checkpoint_gets_one():
     d = driver(rewinds=False)
     cached = [d.finish(d.run(SYSTEM + letter * 30)).cached_tokens for letter in "abc"]
@@ -176,6 +199,7 @@ def test_checkpoints_past_their_memory_are_dropped_oldest_first():
 def test_under_random_load_every_request_ends_once_with_the_reply_it_would_get_alone(kind, seed):
     random = Random(seed)
     room = random.choice([260, 400, 2000])
+    kind = kind | {"mixes_adapters": seed % 2 == 0}
     d = driver(random.randint(1, 5), random.choice([0, 500]), kv_tokens=room, **kind)
     prompts, asked, cancelled = ["|"], {}, set()
     for _ in range(30):
@@ -183,6 +207,7 @@ def test_under_random_load_every_request_ends_once_with_the_reply_it_would_get_a
         prompts.append(stem + "".join(random.choices("abcdefgh|", k=random.randint(0, 50))))
         ask = (prompts[-1], random.randint(1, 80), Sampling(seed=seed))
         options = {"choices": random.choice([1, 1, 3]), "ignore_eos": random.random() < 0.5}
+        options["blend"] = random.choice([(), (), *BLENDS[:2]])
         asked[d.add(*ask, **options)] = (ask, options)
         if random.random() < 0.25:
             cancelled.add(job := random.choice(list(asked)))

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from transformers import AutoTokenizer
 
-from tests.support.loading import engine, spec
+from tests.support.loading import engine, recipe, spec
 from warmlm.chat.conversation import Conversation, Message
 from warmlm.chat.formats import recognize
 from warmlm.chat.prompt import PromptWriter
@@ -56,7 +56,9 @@ def subject(request, smollm, tiny, published, home):
     folder = smollm if name == "smollm" else tiny(name).folder
     if form == "json":
         return Subject(folder, folder, home)
-    path = converted(folder, "q8", home) if name == "smollm" else published("llamacpp", name)
+    path = (
+        converted(recipe(folder, "q8"), home) if name == "smollm" else published("llamacpp", name)
+    )
     return Subject(folder, path, home)
 
 

@@ -21,6 +21,8 @@ class Hub(ThreadingHTTPServer):
         self.requests = 0
         # If set, a download sends this many bytes and then waits until the hub is closed.
         self.stall_after = None
+        # If set, the size that every file is said to have.
+        self.claimed_size = None
         self.closed = threading.Event()
 
     def __enter__(self):
@@ -60,6 +62,8 @@ class _Handler(BaseHTTPRequestHandler):
         large = name.endswith((".gguf", ".safetensors"))
         digest = (hashlib.sha256 if large else hashlib.sha1)(data).hexdigest()
         headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{digest}"'}
+        if self.server.claimed_size:
+            headers["X-Linked-Size"] = self.server.claimed_size
         start = int(re.search(r"\d+", self.headers.get("Range", "0"))[0])
         if start:
             headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"

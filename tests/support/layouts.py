@@ -52,6 +52,7 @@ def write_gguf(model, path, tensors_per_file=0, extra=lambda writer: None):
             continue
         name = source.replace("language_model.", "").replace("dt_bias", "dt_proj.bias")
         name = name.replace("layer_scalar", "layer_scalar.weight")
+        value = _tile_value_heads(name, value, text) if "linear_attn" in name else value
         value = -np.exp(value) if name.endswith("A_log") else value
         value = value.squeeze(1) if "conv1d" in name else value
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), value)
@@ -71,6 +72,19 @@ def _tensors(model):
         # transformers stores Qwen3.5's norms less one; both engines want the whole factor.
         shifted = qwen and name.endswith("norm.weight") and "linear_attn" not in name
         yield name, tensor.numpy() + np.float32(shifted)
+
+
+def _tile_value_heads(name, value, text):
+    """transformers repeats each key head for its value heads; llama.cpp cycles through them."""
+    groups, heads = text["linear_num_key_heads"], text["linear_num_value_heads"]
+    order = sorted(range(heads), key=lambda head: head % (heads // groups))
+    if "norm" in name:
+        return value
+    axis = int("out_proj" in name)
+    keys = 2 * groups * text["linear_key_head_dim"] if "qkv" in name or "conv1d" in name else 0
+    before, values = np.split(value, [keys], axis)
+    parts = np.split(values, heads, axis)
+    return np.concatenate([before, *(parts[head] for head in order)], axis)
 
 
 def _describe_gemma4(writer, text):

@@ -5,9 +5,11 @@ from importlib.metadata import entry_points
 
 import numpy as np
 
+from warmlm.store.adapter import read_adapter
+from warmlm.store.adapter_fit import fit_adapter
 from warmlm.store.card import read_card
 from warmlm_engines.backend import Run
-from warmlm_engines.protocol import ENGINE_GROUP, ModelSpec, Sampling
+from warmlm_engines.protocol import ENGINE_GROUP, ModelSpec, Recipe, Sampling
 from warmlm_engines.sampling import Sampler
 
 
@@ -17,24 +19,49 @@ def engine(name):
     return entry_points(group=ENGINE_GROUP)[name].load()()
 
 
-def spec(engine_name, path, home, **settings):
-    settings = {"parallel": 4, "quantize": "none", "threads": 1, **settings}
-    return ModelSpec(engine_name, path, home, read_card(path).footprint, **settings)
+def fitted(adapter, base):
+    return fit_adapter(read_adapter(adapter), read_card(base).weights)
 
 
-def load(engine_name, path, home, kv_tokens=1024, **settings):
-    return engine(engine_name).load(spec(engine_name, path, home, **settings), kv_tokens)
+def recipe(path, quantize="none", fused=None):
+    return Recipe(read_card(path).weights, quantize, fused and fitted(fused, path))
 
 
-def reporting(backend, slot, start, tokens):
+def spec(engine_name, path, home, kv_tokens=1024, **options):
+    sizes = {"parallel": 4, "slots": 6, "context": kv_tokens, "kv_tokens": kv_tokens}
+    memory = dict.fromkeys(["checkpoint_bytes", "memory_bytes", "working_bytes"], 2**30)
+    step_tokens = 128 if engine_name == "mlx" else 512
+    return ModelSpec(
+        engine_name,
+        recipe(path, **options),
+        home,
+        step_tokens=step_tokens,
+        threads=1,
+        **sizes,
+        **memory,
+    )
+
+
+def load(engine_name, path, home, kv_tokens=1024, adapters=None, **options):
+    """`adapters` are paths, by the keys to attach them under."""
+    wanted = spec(engine_name, path, home, kv_tokens, **options)
+    backend = engine(engine_name).load(wanted)
+    for key, adapter in (adapters or {}).items():
+        backend.attach(key, engine(engine_name).read_adapter(wanted, fitted(adapter, path)))
+    return backend
+
+
+def reporting(backend, slot, start, tokens, blend=()):
     """A greedy run that reports the whole distribution."""
     width = backend.traits.vocabulary_size
-    return Run(slot, start, tokens, Sampler(Sampling(temperature=0, top_logprobs=width), width))
+    return Run(
+        slot, start, tokens, Sampler(Sampling(temperature=0, top_logprobs=width), width), blend
+    )
 
 
 def distribution(pick):
     return np.array([logprob for _, logprob in sorted(pick.alternatives)])
 
 
-def feed(backend, slot, start, tokens):
-    return distribution(backend.run([reporting(backend, slot, start, tokens)])[slot])
+def feed(backend, slot, start, tokens, blend=()):
+    return distribution(backend.run([reporting(backend, slot, start, tokens, blend)])[slot])

@@ -13,7 +13,7 @@ import numpy as np
 
 from warmlm_engines.backend import Checkpoint, Traits
 from warmlm_engines.json_tokenizer import JsonTokenizer
-from warmlm_engines.protocol import LoadError, Vocabulary
+from warmlm_engines.protocol import Device, LoadError, Vocabulary
 from warmlm_engines.sampling import pick
 from warmlm_engines.tokenizer import Tokenizer
 
@@ -45,11 +45,10 @@ def hashed_logits(tokens, width):
 class ScriptedBackend:
     def __init__(self, logits=hashed_logits, **traits):
         defaults = {"vocabulary_size": 128, "slots": 6, "kv_tokens": 4096, "step_tokens": 64}
-        self.traits = Traits(
-            "script", **{"rewinds": True, "shares_copies": True} | defaults | traits
-        )
+        abilities = dict.fromkeys(["rewinds", "shares_copies", "mixes_adapters"], True)
+        self.traits = Traits(**abilities | defaults | traits)
         self._logits = logits
-        # Each cell is a list holding its token, so that shared cells are the same object.
+        # Each cell is a list of its token and blend, so that shared cells are the same object.
         self.cells = [[] for _ in range(self.traits.slots)]
         self.steps = []
 
@@ -63,11 +62,13 @@ class ScriptedBackend:
     def run(self, runs):
         assert 0 < sum(len(run.tokens) for run in runs) <= self.traits.step_tokens
         assert len({run.slot for run in runs}) == len(runs)
+        assert self.traits.mixes_adapters or len({run.blend for run in runs}) == 1
         self.steps.append(runs)
         for run in runs:
             assert run.tokens
             assert run.start == len(self.cells[run.slot])
-            self.cells[run.slot] += [[token] for token in run.tokens]
+            assert all(blend == run.blend for _, blend in self.cells[run.slot][-1:])
+            self.cells[run.slot] += [[token, run.blend] for token in run.tokens]
         self._check_room()
         width = self.traits.vocabulary_size
         return {
@@ -110,20 +111,20 @@ class ScriptedEngine:
     """
 
     def tokenizer(self, spec):
-        self._tokenizer = JsonTokenizer(spec.path)
+        self._tokenizer = JsonTokenizer(spec.weights.path)
         return self._tokenizer
 
-    def spare_memory(self, spec):
-        return 2**30
+    def device(self):
+        return Device("script")
 
-    def load(self, spec, kv_tokens):
-        while (spec.path / "hold").exists():
+    def load(self, spec):
+        while (spec.weights.path / "hold").exists():
             time.sleep(0.02)
-        if (spec.path / "broken").exists():
+        if (spec.weights.path / "broken").exists():
             raise LoadError("the weights are broken")
         size = self._tokenizer.vocabulary.size
         backend = ScriptedBackend(
-            self._logits, vocabulary_size=size, slots=spec.parallel + 4, kv_tokens=kv_tokens
+            self._logits, vocabulary_size=size, slots=spec.slots, kv_tokens=spec.kv_tokens
         )
         run = backend.run
 

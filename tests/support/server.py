@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,12 @@ def until(condition, seconds=90):
 def environment(home, **variables):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("WARMLM_")}
     return inherited | {"WARMLM_HOME": str(home), **{k: str(v) for k, v in variables.items()}}
+
+
+def bare_machine(folder):
+    """Variables with which no model of this machine's own is found."""
+    (folder / "ollama").mkdir(exist_ok=True)
+    return {"HOME": folder, "HF_HUB_CACHE": folder / "hf", "OLLAMA_MODELS": folder / "ollama"}
 
 
 def warmlm(*arguments, home, **variables):
@@ -88,6 +95,9 @@ class Server:
     def states(self):
         return self.http.get("/health").json()["models"]
 
+    def status(self, model="default"):
+        return self.http.get(f"/admin/models/{model}").json()
+
     def create(self, messages, model="default", **options):
         """Through the official SDK. Options that it does not know go in the body all the same."""
         messages = user(messages) if isinstance(messages, str) else messages
@@ -101,6 +111,14 @@ class Server:
 
     def post(self, text="hello", **body):
         return self.http.post("/v1/chat/completions", json={"messages": user(text), **body})
+
+    def abandoned(self, model):
+        """A request on a connection of its own, which ends when that is closed."""
+        url, body = self.http.base_url, json.dumps({"model": model, "messages": user("hi")})
+        connection = socket.create_connection((url.host, url.port))
+        head = f"Host: {url.host}\r\nContent-Length: {len(body)}"
+        connection.sendall(f"POST /v1/chat/completions HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+        return connection
 
     def chunks(self, text, **body):
         """A stream's chunks as they are on the wire."""

@@ -82,7 +82,7 @@ CONFIGS = {
             "linear_key_head_dim": 32,
             "linear_value_head_dim": 32,
             "linear_num_key_heads": 2,
-            "linear_num_value_heads": 2,
+            "linear_num_value_heads": 4,
             "tie_word_embeddings": False,
             "rope_parameters": {
                 "rope_type": "default",

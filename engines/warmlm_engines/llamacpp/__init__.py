@@ -1,50 +1,55 @@
 """GGUF models, and checkpoints converted to GGUF, on llama.cpp."""
 
 import sys
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import psutil
 
 from warmlm_engines.backend import Backend
+from warmlm_engines.gguf_lora import GgufLayout
 from warmlm_engines.json_tokenizer import JsonTokenizer
 from warmlm_engines.llamacpp.backend import LlamaCppBackend
-from warmlm_engines.llamacpp.convert import converted
+from warmlm_engines.llamacpp.convert import converted, export
 from warmlm_engines.llamacpp.convert.architecture import read_architecture
 from warmlm_engines.llamacpp.library import Library
 from warmlm_engines.llamacpp.tokenizer import GgufTokenizer
-from warmlm_engines.protocol import ModelSpec, Quantization
+from warmlm_engines.protocol import Device, ExportModel, ModelSpec
 from warmlm_engines.tokenizer import Tokenizer
+from warmlm_engines.weights import Adapter
 
 
 class LlamaCppEngine:
     def __init__(self) -> None:
         self._library = Library()
 
+    def device(self) -> Device:
+        if not (gpus := self._library.gpus()):
+            return Device("CPU")
+        name, free = ", ".join(gpu.name for gpu in gpus), sum(gpu.free_bytes for gpu in gpus)
+        return Device(name, free, dedicated=not any(gpu.shares_memory for gpu in gpus))
+
     def tokenizer(self, spec: ModelSpec) -> Tokenizer:
-        if spec.path.is_file():
-            return GgufTokenizer(self._library.load_model(spec.path, vocabulary_only=True))
+        if spec.weights.is_gguf:
+            return GgufTokenizer(self._library.load_model(spec.weights.path, vocabulary_only=True))
         # Refuse what cannot be converted now, before any request has been accepted.
-        read_architecture(spec.path)
-        return JsonTokenizer(spec.path)
+        read_architecture(spec.weights)
+        return JsonTokenizer(spec.weights.path)
 
-    def spare_memory(self, spec: ModelSpec) -> int:
-        available: int = psutil.virtual_memory().available
-        free = sum(gpu.free_bytes for gpu in self._library.gpus()) or available
-        if sys.platform == "darwin":
-            # Metal shares the system's memory, and counts only this process's use of it.
-            free = min(free, available)
-        return free - spec.footprint.loaded_bytes(_quantization(spec))
-
-    def load(self, spec: ModelSpec, kv_tokens: int) -> Backend:
-        quantization = _quantization(spec)
-        path = converted(spec.path, quantization, spec.home) if quantization else spec.path
+    def load(self, spec: ModelSpec) -> Backend:
+        path = converted(spec.recipe, spec.home)
         # A CPU reads weights a few percent faster from huge pages, which Linux does not give to a
         # mapped file. Only mapping lets a model that nearly fills the memory run at all.
-        roomy = spec.footprint.loaded_bytes(quantization) < self.spare_memory(spec)
+        roomy = spec.memory_bytes < psutil.virtual_memory().available
         copied = sys.platform == "linux" and roomy and not self._library.gpus()
         model = self._library.load_model(path, mapped=not copied)
-        return LlamaCppBackend(self._library, model, spec, kv_tokens)
+        return LlamaCppBackend(self._library, model, spec)
 
+    def read_adapter(self, spec: ModelSpec, adapter: Adapter) -> object:
+        """Converting is about as fast as copying, so the file lasts only until it is dropped."""
+        file = NamedTemporaryFile(suffix=".gguf")  # noqa: SIM115
+        GgufLayout(spec.weights).write(adapter, Path(file.name))
+        return file
 
-def _quantization(spec: ModelSpec) -> Quantization | None:
-    """What to convert to, or None for a file that is GGUF already."""
-    return (spec.quantize or "q8") if spec.path.is_dir() else None
+    def export(self, order: ExportModel) -> None:
+        export(order)

@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Sequence
-from typing import cast
+from typing import IO, Any, cast
 
 import llama_cpp
 import numpy as np
@@ -11,33 +11,28 @@ import psutil
 
 from warmlm_engines.backend import Checkpoint, Run, Traits
 from warmlm_engines.llamacpp.library import Library
-from warmlm_engines.protocol import LoadError, ModelSpec
+from warmlm_engines.protocol import Blend, LoadError, ModelSpec
 from warmlm_engines.sampling import Pick, pick
 
-_STEP_TOKENS = 512
-# Slots beyond `parallel`, for idle conversations. With full attention a slot is only a label on
-# cells; otherwise each one reserves a window or a recurrent state of its own.
-_CHEAP_SPARE_SLOTS = 24
-_COSTLY_SPARE_SLOTS = 2
 _PARTIAL = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 
 
 class LlamaCppBackend:
-    def __init__(
-        self, library: Library, model: llama_cpp.llama_model_p, spec: ModelSpec, kv_tokens: int
-    ) -> None:
-        self._library = library
+    def __init__(self, library: Library, model: llama_cpp.llama_model_p, spec: ModelSpec) -> None:
+        self._library, self._model = library, model
+        self._adapters: dict[str, Any] = {}
+        self._blend: Blend = ()
+        slots, kv_tokens, step_tokens = spec.slots, spec.kv_tokens, spec.step_tokens
         window = llama_cpp.llama_model_n_swa(model)
         rewinds = not (
             llama_cpp.llama_model_is_recurrent(model)
             or llama_cpp.llama_model_is_hybrid(model)
             or window
         )
-        slots = spec.parallel + (_CHEAP_SPARE_SLOTS if rewinds else _COSTLY_SPARE_SLOTS)
 
         params = llama_cpp.llama_context_default_params()
-        params.n_ctx = max(kv_tokens, _STEP_TOKENS)
-        params.n_batch = params.n_ubatch = _STEP_TOKENS
+        params.n_ctx = max(kv_tokens, step_tokens)
+        params.n_batch = params.n_ubatch = step_tokens
         params.n_seq_max = params.n_outputs_max = slots
         params.n_threads = params.n_threads_batch = spec.threads or _usable_cores()
         params.kv_unified = True
@@ -53,20 +48,21 @@ class LlamaCppBackend:
         if memory is None or vocab is None:
             raise LoadError("the model does not generate text")
         self._context, self._memory = context, memory
-        self._batch = llama_cpp.llama_batch_init(_STEP_TOKENS, 0, 1)
+        self._batch = llama_cpp.llama_batch_init(step_tokens, 0, 1)
         self.traits = Traits(
-            device=", ".join(gpu.name for gpu in library.gpus()) or "CPU",
             vocabulary_size=llama_cpp.llama_vocab_n_tokens(vocab),
             slots=slots,
             kv_tokens=kv_tokens,
-            step_tokens=_STEP_TOKENS,
+            step_tokens=step_tokens,
             rewinds=rewinds,
             # Window cells are never shared, and their pool is no larger than the KV room. Unless
             # that holds every slot's window, a copy has to be counted in full.
-            shares_copies=params.n_ctx >= window * slots + _STEP_TOKENS,
+            shares_copies=params.n_ctx >= window * slots + step_tokens,
+            mixes_adapters=False,
         )
 
     def run(self, runs: Sequence[Run]) -> dict[int, Pick]:
+        self._apply(runs[0].blend)
         last_rows = self._decode(runs)
         shape = (self.traits.vocabulary_size,)
         picks = {}
@@ -97,6 +93,31 @@ class LlamaCppBackend:
 
     def clear(self, slot: int) -> None:
         llama_cpp.llama_memory_seq_rm(self._memory, slot, -1, -1)
+
+    def attach(self, key: str, adapter: IO[bytes]) -> None:
+        with adapter:
+            loaded = llama_cpp.llama_adapter_lora_init(self._model, os.fsencode(adapter.name))
+        if loaded is None or not loaded:
+            raise LoadError(f"llama.cpp cannot load it: {self._library.last_errors()}")
+        self._adapters[key] = loaded
+
+    def detach(self, key: str) -> None:
+        if key in dict(self._blend):
+            self._apply(())
+        llama_cpp.llama_adapter_lora_free(self._adapters.pop(key))
+
+    def _apply(self, blend: Blend) -> None:
+        """A change makes the next pass plan its graph anew, but leaves the KV as it is."""
+        if blend == self._blend:
+            return
+        count = len(blend)
+        adapters = (llama_cpp.llama_adapter_lora_p_ctypes * count)(
+            *(self._adapters[key] for key, _ in blend)
+        )
+        scales = (ctypes.c_float * count)(*(scale for _, scale in blend))
+        if llama_cpp.llama_set_adapters_lora(self._context, adapters, count, scales):
+            raise self._failure("apply adapters")
+        self._blend = blend
 
     def _decode(self, runs: Sequence[Run]) -> list[int]:
         """Feed all runs in one call, and return the batch row at which each ends."""

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +13,14 @@ from warmlm_engines.protocol import LoadError
 
 # From ggml.h and ggml-backend.h. The bindings' own table of log levels is wrong.
 _LOG_LEVEL_ERROR = 4
-_GPU_DEVICE_TYPES = (1, 2)
+_GPU, _INTEGRATED_GPU = 1, 2
 
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
     name: str
     free_bytes: int
+    shares_memory: bool
 
 
 class Library:
@@ -43,10 +45,12 @@ class Library:
         gpus = []
         for index in range(ggml.ggml_backend_dev_count()):
             device = ctypes.c_void_p(ggml.ggml_backend_dev_get(ctypes.c_size_t(index)))
-            if ggml.ggml_backend_dev_type(device) in _GPU_DEVICE_TYPES:
+            if (kind := ggml.ggml_backend_dev_type(device)) in (_GPU, _INTEGRATED_GPU):
                 free, total = ctypes.c_size_t(), ctypes.c_size_t()
                 ggml.ggml_backend_dev_memory(device, ctypes.byref(free), ctypes.byref(total))
-                gpus.append(Gpu(ggml.ggml_backend_dev_description(device).decode(), free.value))
+                name = ggml.ggml_backend_dev_description(device).decode()
+                shared = kind == _INTEGRATED_GPU or sys.platform == "darwin"
+                gpus.append(Gpu(name, free.value, shared))
         return gpus
 
     def load_model(

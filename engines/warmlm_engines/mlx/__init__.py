@@ -2,12 +2,12 @@
 
 from importlib.util import find_spec
 
-import psutil
-
 from warmlm_engines.backend import Backend
 from warmlm_engines.json_tokenizer import JsonTokenizer
-from warmlm_engines.protocol import LoadError, ModelSpec
+from warmlm_engines.lora import read_factors
+from warmlm_engines.protocol import Device, ExportModel, LoadError, ModelSpec
 from warmlm_engines.tokenizer import Tokenizer
+from warmlm_engines.weights import Adapter
 
 
 class MlxEngine:
@@ -20,19 +20,28 @@ class MlxEngine:
                 "on Linux, install warmlm with its extra: pip install '.[mlx]'"
             )
 
-    def tokenizer(self, spec: ModelSpec) -> Tokenizer:
-        return JsonTokenizer(spec.path)
-
-    def spare_memory(self, spec: ModelSpec) -> int:
+    def device(self) -> Device:
         import mlx.core as mx
 
-        free: int = psutil.virtual_memory().available
-        if mx.metal.is_available():
-            free = min(free, int(mx.device_info()["max_recommended_working_set_size"]))
-        return free - spec.footprint.loaded_bytes(spec.quantize)
+        if not mx.metal.is_available():
+            return Device("CPU")
+        info = mx.device_info()
+        return Device(str(info["device_name"]), int(info["max_recommended_working_set_size"]))
 
-    def load(self, spec: ModelSpec, kv_tokens: int) -> Backend:
+    def tokenizer(self, spec: ModelSpec) -> Tokenizer:
+        return JsonTokenizer(spec.weights.path)
+
+    def load(self, spec: ModelSpec) -> Backend:
         from warmlm_engines.mlx.backend import MlxBackend
-        from warmlm_engines.mlx.loading import load_weights
+        from warmlm_engines.mlx.loading import limit_memory, load_weights
 
-        return MlxBackend(load_weights(spec, kv_tokens), spec.parallel, kv_tokens)
+        limit_memory(spec)
+        return MlxBackend(load_weights(spec.recipe)[0], spec)
+
+    def read_adapter(self, spec: ModelSpec, adapter: Adapter) -> object:
+        return read_factors(adapter)
+
+    def export(self, order: ExportModel) -> None:
+        from warmlm_engines.mlx.loading import export
+
+        export(order)

@@ -6,36 +6,32 @@ feeds them is already on the device, so that it works while Python does.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import mlx.core as mx
 from mlx_lm.models.cache import make_prompt_cache
 
 from warmlm_engines.backend import Checkpoint, Run, Traits
+from warmlm_engines.lora import Factors
+from warmlm_engines.mlx.adapters import Adapters
 from warmlm_engines.mlx.batch import batch_caches, has_known_caches, install_row_attention
 from warmlm_engines.mlx.row import Lookahead, Row
 from warmlm_engines.mlx.sampling import LazyPick, pick
+from warmlm_engines.protocol import ModelSpec
 from warmlm_engines.sampling import Pick
 
-# A CPU takes about as long for the smaller step as a GPU for the larger, and a step is the soonest
-# that a cancellation or a new request is seen.
-_GPU_STEP_TOKENS = 1024
-_CPU_STEP_TOKENS = 128
 # For a lone run this short, logits that nobody reads cost less than a second pass.
 _FEW_TOKENS = 16
-# Slots beyond `parallel`, for idle conversations. Windows and recurrent states take memory that
-# the KV room does not count.
-_CHEAP_SPARE_SLOTS = 24
-_COSTLY_SPARE_SLOTS = 2
 
 _log = logging.getLogger(__name__)
 
 
 class MlxBackend:
-    def __init__(self, model: Any, parallel: int, kv_tokens: int) -> None:
+    def __init__(self, model: Any, spec: ModelSpec) -> None:
         install_row_attention()
         self._model = model
+        self._adapters = Adapters(model)
         probe = self._new_row()
         self._looks_ahead = has_known_caches(probe)
         self._batches = self._looks_ahead and self._can_batch()
@@ -43,27 +39,27 @@ class MlxBackend:
             _log.warning(
                 "this architecture's attention cannot be batched on MLX: a pass per stream"
             )
-        on_gpu = mx.default_device() == mx.Device(mx.gpu)
         self.traits = Traits(
-            device=str(mx.device_info()["device_name"]) if on_gpu else "CPU",
-            vocabulary_size=model(mx.array([[0]]), cache=probe.caches).shape[-1],
-            slots=parallel + (_CHEAP_SPARE_SLOTS if probe.rewinds else _COSTLY_SPARE_SLOTS),
-            kv_tokens=kv_tokens,
-            step_tokens=_GPU_STEP_TOKENS if on_gpu else _CPU_STEP_TOKENS,
+            vocabulary_size=self._trace().shape[-1],
+            slots=spec.slots,
+            kv_tokens=spec.kv_tokens,
+            step_tokens=spec.step_tokens,
             rewinds=probe.rewinds,
             shares_copies=False,
+            mixes_adapters=True,
         )
         self._rows = [self._new_row() for _ in range(self.traits.slots)]
         # The rows of the last batched pass and their caches, reused while nothing else feeds them.
         self._batch: tuple[list[Row], list[Any]] = ([], [])
 
     def run(self, runs: Sequence[Run]) -> dict[int, Pick]:
+        for run in runs:
+            self._rows[run.slot].blend = run.blend
         logits = self._collect_lookaheads(runs)
         unfed = [run for run in runs if run.slot not in logits]
         if len(unfed) == 1 and unfed[0].sampler and len(unfed[0].tokens) <= _FEW_TOKENS:
             run = unfed.pop()
-            tokens, row = mx.array([list(run.tokens)]), self._rows[run.slot]
-            logits[run.slot] = self._model(tokens, cache=row.caches)[0, -1]
+            logits[run.slot] = self._alone(self._rows[run.slot], mx.array(list(run.tokens)))[-1]
         for run in unfed:
             self._read(self._rows[run.slot], run.tokens[:-1] if run.sampler else run.tokens)
         if wanting := [run for run in unfed if run.sampler]:
@@ -96,6 +92,12 @@ class MlxBackend:
         self._settled(slot)
         self._rows[slot] = self._new_row()
 
+    def attach(self, key: str, adapter: Mapping[str, Factors]) -> None:
+        self._adapters.attach(key, adapter, self._trace)
+
+    def detach(self, key: str) -> None:
+        self._adapters.detach(key)
+
     def _collect_lookaheads(self, runs: Sequence[Run]) -> dict[int, mx.array]:
         """The logits of the runs that were foreseen. Every other lookahead is taken back."""
         asked = {run.slot: run.tokens[0] for run in runs if run.sampler and len(run.tokens) == 1}
@@ -116,19 +118,30 @@ class MlxBackend:
 
     def _read(self, row: Row, tokens: Sequence[int]) -> None:
         if tokens:
-            self._model(mx.array([list(tokens)]), cache=row.caches)
+            self._alone(row, mx.array(list(tokens)))
             row.evaluate()
 
     def _forward(self, slots: list[int], tokens: mx.array) -> list[mx.array]:
         """Feed one token to each slot, and return the logits of each."""
         rows = [self._rows[slot] for slot in slots]
         if not self._batches:
-            inputs = zip(rows, tokens.reshape(-1, 1, 1), strict=True)
-            return [self._model(token, cache=row.caches)[0, 0] for row, token in inputs]
+            inputs = zip(rows, tokens.reshape(-1, 1), strict=True)
+            return [self._alone(row, token)[0] for row, token in inputs]
         if rows != self._batch[0]:
             self._batch = (rows, batch_caches(rows))
+        self._adapters.use([row.blend for row in rows])
         logits = self._model(tokens[:, None], cache=self._batch[1])
         return [logits[index, 0] for index in range(len(rows))]
+
+    def _alone(self, row: Row, tokens: mx.array) -> mx.array:
+        """Feed one row in a pass of its own, and return the logits after each token."""
+        self._adapters.use([row.blend])
+        logits: mx.array = self._model(tokens[None], cache=row.caches)
+        return logits[0]
+
+    def _trace(self) -> mx.array:
+        """A pass that is built and never run."""
+        return self._alone(self._new_row(), mx.array([0]))
 
     def _settled(self, slot: int) -> Row:
         row = self._rows[slot]

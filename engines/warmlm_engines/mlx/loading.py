@@ -1,31 +1,52 @@
-"""Weights into memory, and MLX's memory limits."""
+"""Weights into memory and out again, and MLX's memory limits."""
 
+import shutil
+from contextlib import redirect_stdout
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.utils import load_model, quantize_model
+from mlx.utils import tree_flatten
+from mlx_lm.utils import load_model, quantize_model, save_config, save_model
 
-from warmlm_engines.protocol import LoadError, ModelSpec
+from warmlm_engines.lora import read_factors
+from warmlm_engines.mlx.adapters import fuse
+from warmlm_engines.protocol import ExportModel, LoadError, ModelSpec, Recipe
 
 _BITS = {"q8": 8, "q4": 4}
-# A growing KV cache frees buffers of ever new sizes, which MLX would otherwise keep for reuse.
-_IDLE_BUFFER_BYTES = 512 * 2**20
+_COMPANIONS = ("tokenizer*", "special_tokens_map.json", "generation_config.json", "chat_template.*")
 
 
-def load_weights(spec: ModelSpec, kv_tokens: int) -> Any:
-    try:
-        model, config = load_model(spec.path, lazy=True, trust_remote_code=False)
-    except (ValueError, RuntimeError) as error:
-        raise LoadError(f"mlx-lm cannot load {spec.path}: {error}") from error
-    if spec.quantize in _BITS:
-        model, _ = quantize_model(model, config, group_size=None, bits=_BITS[spec.quantize])
-    mx.eval(model.parameters())
-    mx.clear_cache()
-    mx.set_cache_limit(_IDLE_BUFFER_BYTES)
-
+def limit_memory(spec: ModelSpec) -> None:
+    # A growing KV cache frees buffers of ever new sizes, which MLX would otherwise keep for reuse.
+    mx.set_cache_limit(spec.working_bytes // 2)
     if mx.metal.is_available():
         # Wired memory is faster, but the system cannot reclaim it: wire what this model can use.
-        needed = mx.get_active_memory() + kv_tokens * spec.footprint.kv_bytes_per_token
         allowed = int(mx.device_info()["max_recommended_working_set_size"])
-        mx.set_wired_limit(min(needed + _IDLE_BUFFER_BYTES, allowed))
-    return model
+        mx.set_wired_limit(min(spec.memory_bytes, allowed))
+
+
+def load_weights(recipe: Recipe) -> tuple[Any, dict[str, Any]]:
+    """The model and its configuration."""
+    try:
+        model, config = load_model(recipe.weights.path, lazy=True, trust_remote_code=False)
+    except (ValueError, RuntimeError) as error:
+        raise LoadError(f"mlx-lm cannot load {recipe.weights.path}: {error}") from error
+    if recipe.fused:
+        fuse(model, read_factors(recipe.fused))
+    if recipe.quantize in _BITS:
+        with redirect_stdout(None):
+            model, config = quantize_model(model, config, None, _BITS[recipe.quantize])
+    # One at a time, so that the unquantised weights are never all in memory.
+    for _, parameter in list(tree_flatten(model.parameters())):
+        mx.eval(parameter)
+    mx.clear_cache()
+    return model, config
+
+
+def export(order: ExportModel) -> None:
+    model, config = load_weights(order.recipe)
+    save_model(order.target, model)
+    save_config(config, order.target / "config.json")
+    for pattern in _COMPANIONS:
+        for file in order.recipe.weights.path.glob(pattern):
+            shutil.copyfile(file, order.target / file.name)

@@ -9,6 +9,7 @@ import mlx.core as mx
 from mlx_lm.models.cache import ArraysCache, CacheList, KVCache, RotatingKVCache
 
 from warmlm_engines.backend import Checkpoint
+from warmlm_engines.protocol import Blend
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Row:
     def __init__(self, caches: list[Any]) -> None:
         self.caches = caches
         self.leaves: list[Any] = list(_leaves(caches))
+        self.blend: Blend = ()
         self.ahead: Lookahead | None = None
         self._states_before: list[list[Any]] = []
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from tests.support.loading import engine, feed, load, spec
+from tests.support.loading import engine, feed, load, recipe, spec
 from tests.support.tiny_models import CONFIGS, make_tiny_model
 from warmlm_engines.llamacpp.convert import converted
 from warmlm_engines.protocol import LoadError
@@ -28,13 +28,13 @@ def error(model, home, path=None, **settings):
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3"])
-def test_the_default_is_q8_and_stays_near_the_reference(tiny, home, name):
-    assert error(tiny(name), home, quantize=None) < 0.15
+def test_q8_stays_near_the_reference(tiny, home, name):
+    assert error(tiny(name), home, quantize="q8") < 0.15
     assert list(home.glob(f"converted/{tiny(name).folder.name}-*-q8-v1.gguf"))
 
 
 def test_q4_keeps_norms_and_embeddings_finer(tiny, home):
-    file = gguf.GGUFReader(converted(tiny("llama").folder, "q4", home))
+    file = gguf.GGUFReader(converted(recipe(tiny("llama").folder, "q4"), home))
     kinds = {tensor.name: tensor.tensor_type.name for tensor in file.tensors}
     names = ["blk.0.ffn_up.weight", "token_embd.weight", "output_norm.weight"]
     assert [kinds[name] for name in names] == ["Q4_0", "Q8_0", "F32"]
@@ -64,7 +64,7 @@ def test_a_tokenizer_that_llama_cpp_cannot_reproduce_still_serves(tiny, folder, 
     assert error(tiny("qwen2"), tmp_path, folder) < 0.01
     with pytest.raises(LoadError, match="no vocabulary"):
         engine("llamacpp").tokenizer(
-            spec("llamacpp", converted(folder, "none", tmp_path), tmp_path)
+            spec("llamacpp", converted(recipe(folder), tmp_path), tmp_path)
         )
 
 
@@ -81,11 +81,11 @@ def test_real_weights_agree_with_the_reference(smollm, home, engine_name, quanti
 
 
 def test_a_checkpoint_is_converted_once_and_again_when_it_changes(folder, tmp_path):
-    first = converted(folder, "q8", tmp_path)
+    first = converted(recipe(folder), tmp_path)
     written = first.stat().st_mtime_ns
-    assert converted(folder, "q8", tmp_path).stat().st_mtime_ns == written
+    assert converted(recipe(folder), tmp_path).stat().st_mtime_ns == written
     (folder / "model.safetensors").touch()
-    assert converted(folder, "q8", tmp_path) != first
+    assert converted(recipe(folder), tmp_path) != first
 
 
 @pytest.mark.parametrize(
@@ -106,8 +106,8 @@ def test_what_was_never_checked_is_refused_with_advice(folder, tmp_path, change,
 
 
 def test_cut_off_weights_are_named_and_leave_no_file(folder, tmp_path):
-    weights = folder / "model.safetensors"
+    weights, planned = folder / "model.safetensors", recipe(folder)
     weights.write_bytes(weights.read_bytes()[:-100])
     with pytest.raises(LoadError, match="safetensors is cut short"):
-        converted(folder, "q8", tmp_path)
+        converted(planned, tmp_path)
     assert {file.suffix for file in (tmp_path / "converted").iterdir()} <= {".lock"}

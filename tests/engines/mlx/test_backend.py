@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from mlx_lm.utils import _get_classes
 
-from tests.support.loading import distribution, feed, load, reporting, spec
+from tests.support.adapters import STYLES
+from tests.support.loading import distribution, feed, fitted, load, reporting, spec
 from tests.support.tiny_models import CONFIGS
 from warmlm_engines.backend import Run
+from warmlm_engines.lora import read_factors
 from warmlm_engines.mlx.backend import MlxBackend
 from warmlm_engines.mlx.loading import load_weights
 from warmlm_engines.protocol import LoadError
@@ -62,12 +64,28 @@ def decode(backend, rows, steps):
 
 @pytest.mark.parametrize("name", ["llama", "gemma4", "qwen3_5"])
 def test_rows_of_any_length_share_one_pass_a_step(published, home, name):
-    model = Counting(load_weights(spec("mlx", published("mlx", name), home), 1024))
-    backend = MlxBackend(model, 4, 1024)
+    wanted = spec("mlx", published("mlx", name), home)
+    model = Counting(load_weights(wanted.recipe)[0])
+    backend = MlxBackend(model, wanted)
     model.passes.clear()
     list(decode(backend, {0: [5] * 100, 1: [6] * 3, 2: [7]}, steps=4))
     # Two prompts, then the four steps and the one in flight.
     assert model.passes == [(1, 99), (1, 2), *[(3, 1)] * 5]
+
+
+def test_rows_with_different_adapters_share_one_pass(tiny, lora, home):
+    wanted = spec("mlx", tiny("llama").folder, home)
+    model = Counting(load_weights(wanted.recipe)[0])
+    backend = MlxBackend(model, wanted)
+    for style in STYLES:
+        backend.attach(
+            style, read_factors(fitted(lora("llama", style).folder, wanted.weights.path))
+        )
+    model.passes.clear()
+    blends = [(), *(((style, 1.0),) for style in STYLES)]
+    picks = backend.run([reporting(backend, n, 0, [5], blend) for n, blend in enumerate(blends)])
+    assert model.passes == [(3, 1)] * 2
+    assert len({pick.logprob for pick in picks.values()}) == 3
 
 
 def test_a_long_row_does_not_pad_the_short_ones(tiny, home):
@@ -85,13 +103,13 @@ def test_a_long_row_does_not_pad_the_short_ones(tiny, home):
 
 
 @pytest.mark.parametrize("name", OTHER_ARCHITECTURES)
-def test_other_architectures_agree_with_a_pass_that_has_no_cache(name, caplog):
+def test_other_architectures_agree_with_a_pass_that_has_no_cache(name, caplog, tiny, home):
     config = {**SMALL, "model_type": name, **OTHER_ARCHITECTURES[name]}
     model_class, arguments = _get_classes(config)
     mx.random.seed(0)
     model = model_class(arguments.from_dict(config))
     model.eval()
-    backend = MlxBackend(model, 4, 1024)
+    backend = MlxBackend(model, spec("mlx", tiny("llama").folder, home))
     assert ("cannot be batched" in caplog.text) == (name == "gemma2")
     for tokens, logprobs in decode(backend, {0: list(range(20)), 1: [3, 4, 5], 2: [9]}, steps=9):
         logits = model(mx.array([tokens]))[0, -1]

@@ -1,4 +1,4 @@
-"""A safetensors checkpoint to a GGUF file, made once and kept."""
+"""The GGUF file for a recipe, made once and kept."""
 
 import hashlib
 import logging
@@ -7,10 +7,12 @@ from pathlib import Path
 import gguf
 from filelock import FileLock
 
+from warmlm_engines.gguf_lora import GgufLayout
 from warmlm_engines.llamacpp.convert.architecture import read_architecture
+from warmlm_engines.llamacpp.convert.fusing import write_fused
 from warmlm_engines.llamacpp.convert.tensors import plan_tensors
-from warmlm_engines.llamacpp.convert.vocabulary import add_vocabulary
-from warmlm_engines.protocol import LoadError, Quantization
+from warmlm_engines.llamacpp.convert.vocabulary import add_vocabulary, can_be_reproduced
+from warmlm_engines.protocol import ExportModel, LoadError, Recipe, Sampling
 
 # Part of each file's name. Raise it when the same checkpoint would be written differently.
 _FORMAT_VERSION = 1
@@ -18,9 +20,12 @@ _FORMAT_VERSION = 1
 _log = logging.getLogger(__name__)
 
 
-def converted(folder: Path, quantization: Quantization, home: Path) -> Path:
-    """The GGUF file for the checkpoint as it is now, which is written if it is not there."""
-    target = home / "converted" / f"{_name(folder)}-{quantization}-v{_FORMAT_VERSION}.gguf"
+def converted(recipe: Recipe, home: Path) -> Path:
+    """The file for the model as it is now, which is written if it is not there."""
+    if recipe.weights.is_gguf and not recipe.fused:
+        return recipe.weights.path
+    kind = "fused" if recipe.weights.is_gguf else recipe.quantize
+    target = home / "converted" / f"{_name(recipe)}-{kind}-v{_FORMAT_VERSION}.gguf"
     if target.exists():
         return target
     partial = target.with_suffix(".partial")
@@ -29,8 +34,8 @@ def converted(folder: Path, quantization: Quantization, home: Path) -> Path:
         with FileLock(target.with_suffix(".lock")):
             try:
                 if not target.exists():
-                    _log.info("converting once to GGUF (%s): %s", quantization, target)
-                    _write(folder, quantization, partial)
+                    _log.info("converting once to GGUF (%s): %s", kind, target)
+                    _write(recipe, partial)
                     partial.rename(target)
             finally:
                 partial.unlink(missing_ok=True)
@@ -39,25 +44,50 @@ def converted(folder: Path, quantization: Quantization, home: Path) -> Path:
     return target
 
 
-def _name(folder: Path) -> str:
+def export(order: ExportModel) -> None:
+    """A file that stands alone, with its tokenizer, template and sampling defaults."""
+    weights = order.recipe.weights
+    if not weights.is_gguf:
+        read_architecture(weights)
+        if not can_be_reproduced(weights.path):
+            raise LoadError(
+                "this tokenizer cannot be written to GGUF (SmolLM's, Llama 3's and Qwen's can); "
+                "the checkpoint can still be served as it is"
+            )
+    _write(order.recipe, order.target, order.sampling)
+
+
+def _name(recipe: Recipe) -> str:
     """The model's name and a digest of its files' identities, which changes when they do."""
-    digest = hashlib.sha256()
-    for file in sorted(folder.iterdir()):
-        if file.suffix in {".safetensors", ".json", ".jinja"}:
+    path = recipe.weights.path
+    digest = hashlib.sha256(recipe.fused.key.encode() if recipe.fused else b"")
+    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+        if file == path or file.suffix in {".safetensors", ".json", ".jinja"}:
             status = file.stat()
             digest.update(repr((str(file.resolve()), status.st_size, status.st_mtime_ns)).encode())
-    in_hub_cache = folder.parent.name == "snapshots"
-    name = folder.parents[1].name.removeprefix("models--") if in_hub_cache else folder.name
-    return f"{name}-{digest.hexdigest()[:12]}"
+    in_hub_cache = path.parent.name == "snapshots"
+    name = path.parents[1].name.removeprefix("models--") if in_hub_cache else path.name
+    return f"{name.removesuffix('.gguf')}-{digest.hexdigest()[:12]}"
 
 
-def _write(folder: Path, quantization: Quantization, path: Path) -> None:
-    architecture = read_architecture(folder)
-    tensors = plan_tensors(folder, architecture, quantization)
+def _write(recipe: Recipe, path: Path, sampling: Sampling | None = None) -> None:
+    weights = recipe.weights
+    fused = GgufLayout(weights).factors(recipe.fused) if recipe.fused else {}
+    if weights.is_gguf:
+        write_fused(weights, fused, path)
+        return
+    architecture = read_architecture(weights)
+    tensors = plan_tensors(weights, architecture, recipe.quantize)
     writer = gguf.GGUFWriter(path, architecture.name)
     architecture.describe(writer)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    add_vocabulary(writer, folder, architecture.config["vocab_size"])
+    add_vocabulary(writer, weights.path, architecture.config["vocab_size"])
+    if sampling:
+        writer.add_sampling_temp(sampling.temperature)
+        writer.add_sampling_top_k(sampling.top_k)
+        writer.add_sampling_top_p(sampling.top_p)
+        writer.add_sampling_min_p(sampling.min_p)
+        writer.add_sampling_penalty_repeat(sampling.repetition_penalty)
     for tensor in tensors:
         tensor.declare(writer)
     try:
@@ -65,6 +95,6 @@ def _write(folder: Path, quantization: Quantization, path: Path) -> None:
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
         for tensor in tensors:
-            writer.write_tensor_data(tensor.encode())
+            writer.write_tensor_data(tensor.encode(fused.get(tensor.name)))
     finally:
         writer.close()

@@ -6,15 +6,14 @@ checked against a reference is refused.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
 
-from warmlm_engines.json_tokenizer import read_json
 from warmlm_engines.protocol import LoadError
 from warmlm_engines.sampling import Floats
+from warmlm_engines.weights import Weights
 
 _KINDS = {
     "llama": gguf.MODEL_ARCH.LLAMA,
@@ -78,8 +77,8 @@ class Architecture:
         return np.asarray(1 / speeds, np.float32)
 
 
-def read_architecture(folder: Path) -> Architecture:
-    config = read_json(folder / "config.json")
+def read_architecture(weights: Weights) -> Architecture:
+    config = weights.metadata
     if config.get("model_type") not in _KINDS:
         raise CannotConvert(f"the architecture {config.get('model_type')!r}")
     for key in ("quantization", "quantization_config", "use_sliding_window"):

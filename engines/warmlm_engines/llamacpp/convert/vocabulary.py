@@ -23,6 +23,10 @@ _PRE_TOKENIZERS = {
 }
 
 
+def can_be_reproduced(folder: Path) -> bool:
+    return _pre_tokenizer(read_json(folder / "tokenizer.json")) is not None
+
+
 def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     tokenizer = read_json(folder / "tokenizer.json")
     pre_tokenizer = _pre_tokenizer(tokenizer)

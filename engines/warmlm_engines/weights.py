@@ -1,0 +1,130 @@
+"""Where a model's or an adapter's tensors lie, as the server found them in the files' headers.
+
+Like the protocol that carries it, this uses the standard library alone. A *module* is a matrix that
+an adapter can change. It has transformers' name, without whatever wraps the text model:
+`layers.3.mlp.up_proj`. One that has no such name here keeps its GGUF name.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+AdapterFormat = Literal["peft", "mlx", "gguf"]
+
+_GGUF_NAMES = {
+    "self_attn.q_proj": "attn_q",
+    "self_attn.k_proj": "attn_k",
+    "self_attn.v_proj": "attn_v",
+    "self_attn.o_proj": "attn_output",
+    "mlp.gate_proj": "ffn_gate",
+    "mlp.up_proj": "ffn_up",
+    "mlp.down_proj": "ffn_down",
+    "mlp.shared_expert.gate_proj": "ffn_gate_shexp",
+    "mlp.shared_expert.up_proj": "ffn_up_shexp",
+    "mlp.shared_expert.down_proj": "ffn_down_shexp",
+    "linear_attn.in_proj_qkv": "attn_qkv",
+    "linear_attn.in_proj_z": "attn_gate",
+    "linear_attn.in_proj_a": "ssm_alpha",
+    "linear_attn.in_proj_b": "ssm_beta",
+    "linear_attn.out_proj": "ssm_out",
+    "per_layer_input_gate": "inp_gate",
+    "per_layer_projection": "proj",
+}
+_MODULE_NAMES = {theirs: ours for ours, theirs in _GGUF_NAMES.items()}
+_GGUF_ARCHITECTURES = {
+    "mistral": "llama",
+    "qwen3_moe": "qwen3moe",
+    "qwen3_5": "qwen35",
+    "qwen3_5_moe": "qwen35moe",
+}
+_WRAPPERS = re.compile(r"^(?:(?:base_model|model|language_model)\.)+")
+_LAYER = re.compile(r"(?:layers|blk)\.(\d+)\.(.+)")
+# The parts of a checkpoint that reading and writing text never uses.
+_OTHER_SENSES = re.compile(r"^(?:\w*(?:vision|visual|audio|multi_modal)\w*|mtp)\.")
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """A tensor in a file. Its shape has the rows first, and its type is such as BF16 or Q4_K."""
+
+    file: Path
+    offset: int
+    size: int
+    type: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Weights:
+    """A GGUF file with its metadata, or a checkpoint's folder with its config.json."""
+
+    path: Path
+    metadata: Mapping[str, Any]
+    tensors: Mapping[str, Stored]
+
+    @property
+    def is_gguf(self) -> bool:
+        return "general.architecture" in self.metadata
+
+    @property
+    def architecture(self) -> str:
+        return str(self.metadata.get("general.architecture") or self.metadata.get("model_type", ""))
+
+    @property
+    def shape(self) -> Mapping[str, Any]:
+        """The text model's own keys."""
+        if self.is_gguf:
+            return {k.removeprefix(f"{self.architecture}."): v for k, v in self.metadata.items()}
+        return {**self.metadata, **(self.metadata.get("text_config") or {})}
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """What an adapter adds to one module's matrix: `multiplier` times B times A."""
+
+    module: str
+    a: Stored
+    b: Stored
+    multiplier: float
+
+
+@dataclass(frozen=True, slots=True)
+class Adapter:
+    """A is rank by inputs and B outputs by rank, except that mlx-lm stores both transposed."""
+
+    # Differs whenever the files do.
+    key: str
+    format: AdapterFormat
+    deltas: tuple[Delta, ...]
+
+
+def module_name(path: str) -> str:
+    """The module that PEFT, mlx-lm, a checkpoint or a GGUF file means, given without `.weight`."""
+    layer, part = split_module(path)
+    if path.startswith("blk.") and part in _MODULE_NAMES:
+        return f"layers.{layer}.{_MODULE_NAMES[part]}"
+    return "lm_head" if path == "output" else _WRAPPERS.sub("", path)
+
+
+def gguf_name(module: str) -> str:
+    layer, part = split_module(module)
+    if part in _GGUF_NAMES:
+        return f"blk.{layer}.{_GGUF_NAMES[part]}.weight"
+    return "output.weight" if module == "lm_head" else f"{module}.weight"
+
+
+def gguf_architecture(weights: Weights) -> str:
+    name = weights.architecture.removesuffix("_text")
+    return _GGUF_ARCHITECTURES.get(name, name)
+
+
+def split_module(module: str) -> tuple[int | None, str]:
+    """Its layer, if it is in one, and the rest of its name."""
+    match = _LAYER.fullmatch(module)
+    return (int(match[1]), match[2]) if match else (None, module)
+
+
+def serves_text(path: str) -> bool:
+    return not _OTHER_SENSES.match(module_name(path))
