@@ -13,6 +13,10 @@ class SourceError(WarmlmError):
     """A model's files cannot be found, fetched or read."""
 
 
+class AdapterError(SourceError):
+    """An adapter cannot be used."""
+
+
 class InvalidRequest(WarmlmError):
     def __init__(self, message: str, param: str | None = None) -> None:
         super().__init__(message)
@@ -33,9 +37,25 @@ class UnknownModel(WarmlmError):
     pass
 
 
+class UnknownAdapter(UnknownModel):
+    pass
+
+
+class Forbidden(WarmlmError):
+    pass
+
+
+class Conflict(WarmlmError):
+    """The pool's present state does not allow a change to it."""
+
+
 class QueueFull(WarmlmError):
     pass
 
 
 class ModelUnavailable(WarmlmError):
     """A model could not be loaded, or its worker died."""
+
+
+class NoRoom(ModelUnavailable):
+    """The memory budget cannot grant what was asked for."""

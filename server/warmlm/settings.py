@@ -2,19 +2,34 @@
 
 import difflib
 import os
+import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from warmlm.errors import SettingsError
+from warmlm.units import parse_seconds
 from warmlm_engines.protocol import Quantization
 
 Tokens = Annotated[int, Field(ge=2, le=2**24)]
+Seconds = Annotated[float, BeforeValidator(parse_seconds), Field(gt=0, le=1e9)]
 
-_NOT_BUILT = {"memory_budget", "draft", "adapters", "default_adapter"}
+# A plus sign joins a model's name to its adapters'.
+ADAPTER_NAME = r"[^+/\s]+"
+
+_NOT_BUILT = {"draft"}
 
 
 class _Table(BaseModel):
@@ -24,6 +39,15 @@ class _Table(BaseModel):
 class ServerSettings(_Table):
     host: str = Field("127.0.0.1", min_length=1)
     port: int = Field(8081, ge=0, le=65535)
+    memory_budget: ByteSize | None = None
+    adapter_folders: tuple[Path, ...] = ()
+
+    @field_validator("memory_budget")
+    @classmethod
+    def _has_a_unit(cls, size: ByteSize | None) -> ByteSize | None:
+        if size is not None and size < 10**6:
+            raise ValueError(f'{size} bytes is too little; write a size such as "12GB"')
+        return size
 
 
 class ModelSettings(_Table):
@@ -37,12 +61,26 @@ class ModelSettings(_Table):
     quantize: Quantization | None = None
     kv_cache: Literal["f16"] = "f16"
     threads: int | None = Field(None, ge=1, le=512)
+    aliases: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    preload: bool = True
+    pinned: bool = False
+    idle_timeout: Seconds | None = None
+    adapters: dict[str, Annotated[str, Field(min_length=1)]] = {}
+    default_adapter: str | None = None
+    fuse: bool = False
 
     @model_validator(mode="after")
     def _one_context_fits(self) -> Self:
         if self.context and self.kv_tokens and self.kv_tokens < self.context:
             raise ValueError(f"kv_tokens ({self.kv_tokens}) is less than context ({self.context})")
         return self
+
+    @field_validator("adapters")
+    @classmethod
+    def _names_can_be_joined(cls, adapters: dict[str, str]) -> dict[str, str]:
+        if bad := [name for name in adapters if not re.fullmatch(ADAPTER_NAME, name)]:
+            raise ValueError(f"the name {bad[0]!r} may not be empty, or hold +, / or a space")
+        return adapters
 
 
 class Settings(_Table):
@@ -54,16 +92,25 @@ def load_settings(
     file: Path | None,
     sources: Sequence[str] = (),
     server: Mapping[str, object] = {},
-    every_model: Mapping[str, object] = {},
+    every_model: Mapping[str, Any] = {},
+    discover: Callable[[], Mapping[str, ModelSettings]] = dict,
 ) -> Settings:
-    """The file's models come first, then `sources`. An override of `None` is no override."""
+    """The file's models come first, then `sources`. An override of `None` is no override.
+
+    If that makes none, `discover` is asked for models.
+    """
     written = _read(expand_home(file)) if file else Settings()
     models = {name: model.model_dump() for name, model in written.models.items()}
     for source in sources:
         models.setdefault(source, {"source": source})
+    if not models:
+        models = {name: model.model_dump() for name, model in discover().items()}
+    for model in models.values():
+        adapters = model.get("adapters", {}) | (every_model.get("adapters") or {})
+        model.update(_given(every_model), adapters=adapters)
     merged = {
         "server": written.server.model_dump() | _given(server),
-        "models": {name: model | _given(every_model) for name, model in models.items()},
+        "models": models,
     }
     return _validate(merged, "")
 
@@ -87,11 +134,15 @@ def _read(file: Path) -> Settings:
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{file} is not valid TOML: {error}") from error
     settings = _validate(table, f"{file}: ")
-    models = {
-        name: model.model_copy(update={"source": _beside(file, model.source)})
-        for name, model in settings.models.items()
-    }
-    return settings.model_copy(update={"models": models})
+    models = {name: _anchored(model, file) for name, model in settings.models.items()}
+    folders = [file.absolute().parent / expand_home(f) for f in settings.server.adapter_folders]
+    server = settings.server.model_copy(update={"adapter_folders": tuple(folders)})
+    return Settings(server=server, models=models)
+
+
+def _anchored(model: ModelSettings, file: Path) -> ModelSettings:
+    adapters = {name: _beside(file, source) for name, source in model.adapters.items()}
+    return model.model_copy(update={"source": _beside(file, model.source), "adapters": adapters})
 
 
 def expand_home(path: str | Path) -> Path:
@@ -105,7 +156,9 @@ def looks_like_path(source: str) -> bool:
 
 def _beside(file: Path, source: str) -> str:
     path = file.absolute().parent / expand_home(source)
-    return str(path) if looks_like_path(source) or path.exists() else source
+    # With `adapters/sql` missing from a folder `adapters`, a hub user of that name is not meant.
+    beside_others = "/" in source and ":" not in source and path.parent.is_dir()
+    return str(path) if looks_like_path(source) or path.exists() or beside_others else source
 
 
 def _given(values: Mapping[str, object]) -> dict[str, object]:

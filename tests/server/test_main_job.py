@@ -1,6 +1,7 @@
 """Real weights, through the real server and the official SDK, on both engines."""
 
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from tests.conftest import SMOLLM
 from tests.support.server import Server, until, user
 from tests.support.tiny_models import WINDOW
-from warmlm.store.hub import cache_folder
+from warmlm.store.hub_cache import caches
 
 ENGINES = ["llamacpp", "mlx"]
 QUESTION = [{"role": "system", "content": "Be brief."}, *user("What is the capital of France?")]
@@ -25,8 +26,9 @@ QUESTION = [{"role": "system", "content": "Be brief."}, *user("What is the capit
 
 @pytest.fixture(scope="module", params=ENGINES)
 def real(request, smollm, home):
-    offline = {"HF_HUB_CACHE": cache_folder(), "HF_HUB_OFFLINE": 1}
-    with Server(SMOLLM, "--engine", request.param, home=home, **offline) as server:
+    offline = {"HF_HUB_CACHE": caches()[0], "HF_HUB_OFFLINE": 1}
+    flags = ["--engine", request.param, "--adapter-folder", os.environ.get("WARMLM_CORPUS", home)]
+    with Server(SMOLLM, *flags, home=home, **offline) as server:
         yield server
 
 
@@ -56,6 +58,14 @@ def test_the_answer_is_right_whole_and_streamed(real, reference):
     assert last.usage.prompt_tokens_details.cached_tokens == reference[0] - 1
     assert [model.id for model in real.openai.models.list()] == [SMOLLM]
     assert real.openai.models.retrieve(SMOLLM).id == SMOLLM
+
+
+def test_a_trained_adapter_says_its_sentence(real, corpus):
+    adapters = f"/admin/models/{SMOLLM}/adapters"
+    real.http.post(adapters, json={"name": "fox", "path": str(corpus / "fox-adapter")})
+    said = real.say("What is the weather like?", model=f"{SMOLLM}+fox", temperature=0, max_tokens=9)
+    real.http.delete(f"{adapters}/fox")
+    assert said == "A fox keeps the green key."
 
 
 def test_the_models_end_token_ends_the_reply_unless_it_is_ignored(real):

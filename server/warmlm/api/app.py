@@ -6,12 +6,13 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from warmlm.api.admin import admin_routes
 from warmlm.api.chat_completions import chat_completion
+from warmlm.api.models import model_routes
 from warmlm.api.openai_errors import error_response
 from warmlm.chat.reply import Replier
 from warmlm.errors import WarmlmError
 from warmlm.pool import Pool
-from warmlm.pool.model import Model
 
 
 def create_app(pool: Pool) -> FastAPI:
@@ -25,21 +26,10 @@ def create_app(pool: Pool) -> FastAPI:
         states = {model.name: model.state for model in pool}
         return {"status": "degraded" if "failed" in states.values() else "ok", "models": states}
 
-    @app.get("/v1/models")
-    @app.get("/v1/models/")
-    async def list_models() -> dict[str, Any]:
-        return {"object": "list", "data": [_describe(model) for model in pool]}
-
-    @app.get("/v1/models/{name:path}")
-    async def retrieve_model(name: str) -> dict[str, Any]:
-        return _describe(pool.get(name))
-
     @app.post("/v1/chat/completions")
     async def create_chat_completion(request: Request) -> Response:
         return await chat_completion(request, pool, replier)
 
+    app.include_router(model_routes(pool))
+    app.include_router(admin_routes(pool))
     return app
-
-
-def _describe(model: Model) -> dict[str, Any]:
-    return {"id": model.name, "object": "model", "created": model.created, "owned_by": "warmlm"}

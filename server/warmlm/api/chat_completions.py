@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 from fastapi import Request, Response
@@ -16,6 +17,7 @@ from warmlm.chat.events import Delta, ReplyEvent, Started, Summary, join_deltas
 from warmlm.chat.reply import Replier
 from warmlm.chat.syntax.parser import CallDelta
 from warmlm.pool import Pool
+from warmlm.pool.adapters import joined_name
 from warmlm_engines.protocol import Logprob
 
 Json = dict[str, Any]
@@ -26,13 +28,13 @@ _LOWEST_LOGPROB = -9999.0
 
 async def chat_completion(request: Request, pool: Pool, replier: Replier) -> Response:
     body = ChatRequest.parse(await request.body())
-    model = pool.get(body.model)
-    events = replier.reply(model, body.conversation(), body.options())
+    model, adapters = pool.route(body.model, body.adapter_choices())
+    events = replier.reply(model, body.conversation(), replace(body.options(), adapters=adapters))
     head = {
         "id": f"chatcmpl-{uuid.uuid4().hex}",
         "object": "chat.completion.chunk" if body.stream else "chat.completion",
         "created": int(time.time()),
-        "model": model.name,
+        "model": joined_name(model.name, adapters),
     }
     if body.stream:
         return EventStream(_chunks(head, body, events), lambda e: to_json(error_body(e)[1]))

@@ -1,10 +1,10 @@
 """The body of a chat completion request, and its meaning in the chat types."""
 
-import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AliasChoices, ConfigDict, Field, ValidationError, field_validator
+from pydantic import AliasChoices, ConfigDict, Field, field_validator
 
+from warmlm.api.adapter_field import AdapterField
 from warmlm.api.chat_messages import ChatMessage
 from warmlm.api.chat_tools import ToolFields
 from warmlm.api.wire import Wire
@@ -22,7 +22,6 @@ _NOT_BUILT: dict[str, tuple[object, ...]] = {
     "functions": ([],),
     "function_call": ("none", "auto"),
     "verbosity": ("medium",),
-    "adapter": ([],),
     "modalities": (["text"], []),
     "audio": (),
     "prediction": (),
@@ -48,7 +47,7 @@ class _StreamOptions(Wire):
     include_usage: bool = False
 
 
-class ChatRequest(ToolFields):
+class ChatRequest(ToolFields, AdapterField):
     model_config = ConfigDict(extra="allow")
 
     model: str = "default"
@@ -85,18 +84,7 @@ class ChatRequest(ToolFields):
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
-        """The body is JSON whatever its content type says, as with a plain `curl -d`."""
-        try:
-            # JavaScript clients cut strings in the middle of a character, and send the half.
-            clean = json.dumps(json.loads(body), ensure_ascii=False).encode(errors="replace")
-            request = cls.model_validate_json(clean)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            param = _param(problem["loc"])
-            reason = problem["msg"].removeprefix("Value error, ")
-            raise InvalidRequest(f"{param or 'The request body'}: {reason}", param) from error
-        except (ValueError, RecursionError) as error:
-            raise InvalidRequest(f"The request body is not valid JSON: {error}") from error
+        request = super().parse(body)
         for key, value in (request.model_extra or {}).items():
             if key in _NOT_BUILT and value not in _NOT_BUILT[key]:
                 raise InvalidRequest(f"{key} is not supported yet.", key)
@@ -132,11 +120,3 @@ class ChatRequest(ToolFields):
             stop_loops=self.stop_on_repetition,
         )
         return Options(generation, sampling, self.include_reasoning)
-
-
-def _param(place: tuple[int | str, ...]) -> str | None:
-    """A field's path as OpenAI writes it, such as `messages[0].content`."""
-    if place[:1] == ("logit_bias",):
-        return "logit_bias"
-    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
-    return path.removeprefix(".") or None

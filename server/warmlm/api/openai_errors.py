@@ -6,7 +6,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
-from warmlm.errors import ContextOverflow, InvalidRequest, QueueFull, UnknownModel
+from warmlm.errors import (
+    AdapterError,
+    Conflict,
+    ContextOverflow,
+    Forbidden,
+    InvalidRequest,
+    QueueFull,
+    UnknownAdapter,
+    UnknownModel,
+)
 
 
 def error_body(error: Exception) -> tuple[int, dict[str, Any]]:
@@ -18,6 +27,14 @@ def error_body(error: Exception) -> tuple[int, dict[str, Any]]:
             status, param, code = 400, error.param, "context_length_exceeded"
         case InvalidRequest():
             status, param = 400, error.param
+        case AdapterError():
+            status, param, code = 400, "adapter", "adapter_unusable"
+        case Forbidden():
+            status, kind = 403, "permission_error"
+        case Conflict():
+            status = 409
+        case UnknownAdapter():
+            status, param, code = 404, "adapter", "adapter_not_found"
         case UnknownModel():
             status, param, code = 404, "model", "model_not_found"
         case QueueFull():

@@ -46,7 +46,7 @@ class _Server(uvicorn.Server):
         await draining
 
     async def _load(self) -> None:
-        if not await self._pool.load_all():
+        if not await self._pool.preload():
             self.none_loaded = self.should_exit = True
 
 

@@ -15,14 +15,15 @@ _BUDGETS = {"minimal": 256, "low": 1024, "medium": 4096}
 _LEVELS = {"none": "low", "minimal": "low", "xhigh": "high"}
 
 
+def mentions_thinking(family: Family, template_source: str) -> bool:
+    return any(text in template_source for text in (*family.thinking, "thinking"))
+
+
 class Reasoner:
     def __init__(self, family: Family, template_source: str, vocabulary: Vocabulary) -> None:
         self._family = family
-        opening, closing = family.thinking
-        self._can_think = (
-            any(text in template_source or text in vocabulary.added for text in (opening, closing))
-            or "thinking" in template_source
-        )
+        has_markers = not vocabulary.added.isdisjoint(family.thinking)
+        self._can_think = has_markers or mentions_thinking(family, template_source)
         self._has_levels = "reasoning_effort" in template_source and "medium" in template_source
         self._has_switch = self._has_levels or "enable_thinking" in template_source
 

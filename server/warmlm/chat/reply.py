@@ -2,20 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from warmlm.chat.conversation import Conversation
+from warmlm.chat.conversation import Conversation, Message
 from warmlm.chat.events import Delta, ReplyEvent, Started, Summary
 from warmlm.chat.formats import family_named
 from warmlm.chat.planning import Plan, Planner
 from warmlm.chat.syntax.parser import Parser
 from warmlm.errors import ContextOverflow, InvalidRequest
-from warmlm.pool.model import Model, OpenModel
+from warmlm.pool.adapters import Choice
+from warmlm.pool.model import Model
+from warmlm.pool.residence import OpenModel
 from warmlm.pool.worker import Worker
+from warmlm.store.card import Presets
 from warmlm_engines.protocol import Accepted, Finish, Generation, Output, Refused
 
 
@@ -25,6 +28,8 @@ class Options:
     # The fields of `Sampling` that the request sets. The rest are the model's own.
     sampling: Mapping[str, Any] = field(default_factory=dict)
     shows_reasoning: bool = True
+    # None is the model's default, and an empty list the plain base.
+    adapters: Sequence[Choice] | None = None
 
 
 class Replier:
@@ -32,18 +37,18 @@ class Replier:
         self._planners: WeakKeyDictionary[Worker, Planner] = WeakKeyDictionary()
         # A format that does not exist is reported at the start.
         for model in models:
-            if model.format:
-                family_named(model.format)
+            if model.settings.format:
+                family_named(model.settings.format)
 
     async def reply(
         self, model: Model, conversation: Conversation, options: Options
     ) -> AsyncGenerator[ReplyEvent]:
         """`Started`, the deltas of all choices, then a `Summary`. Closing it stops the work."""
         arrived = time.perf_counter()
-        with model.place():
-            opened = await model.open()
-            planner, plan = await asyncio.to_thread(self._plan, opened, model.format, conversation)
-            generation = _resolve(options, plan, opened)
+        async with model.lease(options.adapters) as (opened, blend):
+            format = model.settings.format
+            planner, plan = await asyncio.to_thread(self._plan, opened, format, conversation)
+            generation = replace(_resolve(options, plan, opened), blend=blend)
             parsers = [planner.parser(plan) for _ in range(generation.choices)]
             finishes: dict[int, Finish] = {}
             async with aclosing(
@@ -59,24 +64,38 @@ class Replier:
                             waited = time.perf_counter() - arrived
                             yield Started(plan.relaxed)
                         case Refused():
-                            raise _refusal(event, conversation, opened.context)
+                            raise _refusal(event, conversation, opened.layout.spec.context)
+        model.tally.count_reply(prompt_tokens, finishes[0].cached_tokens)
         yield _summarize(prompt_tokens, waited, finishes)
 
     def _plan(
         self, model: OpenModel, format: str | None, conversation: Conversation
     ) -> tuple[Planner, Plan]:
-        if model.card.chat_template is None:
+        card = model.layout.card
+        if card.chat_template is None:
             raise InvalidRequest("This model has no chat template; use an instruct model.", "model")
         if model.worker not in self._planners:
-            self._planners[model.worker] = Planner(
-                model.card.chat_template, model.vocabulary, format
-            )
+            self._planners[model.worker] = Planner(card.chat_template, model.vocabulary, format)
         planner = self._planners[model.worker]
-        return planner, planner.plan(conversation)
+        return planner, planner.plan(_with_presets(conversation, card.presets))
+
+
+def _with_presets(conversation: Conversation, presets: Presets) -> Conversation:
+    """As in Ollama, a request's own system message replaces the model's."""
+    messages = conversation.messages
+    system = messages[:1] if messages[0].role == "system" else ()
+    rest = messages[len(system) :]
+    if presets.system and not system:
+        system = (Message("system", presets.system),)
+    examples = (Message(role, text) for role, text in presets.messages)
+    return replace(conversation, messages=(*system, *examples, *rest))
 
 
 def _resolve(options: Options, plan: Plan, model: OpenModel) -> Generation:
-    sampling = replace(model.card.sampling, **{**plan.sampling, **options.sampling})
+    card, asked = model.layout.card, options.generation
+    sampling = replace(
+        card.sampling, **{**plan.sampling, **card.presets.sampling, **options.sampling}
+    )
     size = model.vocabulary.size
     for token, _ in sampling.logit_bias:
         if token >= size:
@@ -84,9 +103,10 @@ def _resolve(options: Options, plan: Plan, model: OpenModel) -> Generation:
                 f"logit_bias: no token {token} among this model's {size}.", "logit_bias"
             )
     # No stop string may cut into an answer that has a schema.
-    stop = options.generation.stop if plan.demand.answer is None else ()
+    stop = (asked.stop or card.presets.stop) if plan.demand.answer is None else ()
     return replace(
-        options.generation,
+        asked,
+        max_tokens=asked.max_tokens or card.presets.max_tokens,
         sampling=sampling,
         stop=stop,
         thinking=plan.thinking,

@@ -6,7 +6,10 @@ import sys
 import typer
 
 from warmlm.cli.bench import bench
+from warmlm.cli.convert import convert
+from warmlm.cli.ps import ps
 from warmlm.cli.serve import serve
+from warmlm.cli.store import ls, pull, rm
 from warmlm.errors import WarmlmError
 
 
@@ -20,8 +23,8 @@ def main() -> None:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.command()(serve)
-    app.command()(bench)
+    for command in (serve, pull, ls, rm, ps, convert, bench):
+        app.command()(command)
     try:
         app(prog_name="warmlm")
     except WarmlmError as error:

@@ -5,9 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
+from warmlm.cli.terminal import confirm_downloads
 from warmlm.errors import SettingsError
 
-_SOURCES = "A .gguf file, a model folder, org/name or org/name:QUANT; served under the name typed."
+_SOURCES = (
+    "A .gguf file, a model folder, org/name[:QUANT] or ollama:name[:tag]; served under the name "
+    "typed. Default: all that `warmlm ls` finds, loaded on demand."
+)
 
 
 def _option(name: str, text: str) -> Any:
@@ -31,16 +35,41 @@ def serve(
     queue: Annotated[int | None, _option("queue", "Requests that may wait. Default: 128.")] = None,
     quantize: Annotated[str | None, _option("quantize", "none, q8 or q4, for safetensors.")] = None,
     threads: Annotated[int | None, _option("threads", "CPU threads for llama.cpp.")] = None,
+    adapter: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=SOURCE", help="A LoRA adapter. Repeatable.")
+    ] = None,
+    default_adapter: Annotated[
+        str | None, _option("default_adapter", "For requests that name none.")
+    ] = None,
+    fuse: Annotated[bool | None, _option("fuse", "Bake the only adapter in.")] = None,
+    adapter_folder: Annotated[
+        list[Path] | None, _option("adapter_folders", "Clients may register adapters from here.")
+    ] = None,
+    memory_budget: Annotated[
+        str | None, _option("memory_budget", "Such as 12GB. Default: from the machine.")
+    ] = None,
+    idle_timeout: Annotated[
+        str | None, _option("idle_timeout", "Unload after this long unused, such as 10m.")
+    ] = None,
+    preload: Annotated[
+        bool | None, _option("preload", "Load at the start (default), or on first use.")
+    ] = None,
 ) -> None:
     """Serve models over the OpenAI API. A model's flag applies to every model."""
     from warmlm.api import server
     from warmlm.pool import Pool
-    from warmlm.settings import home, load_settings
+    from warmlm.settings import expand_home, home, load_settings
+    from warmlm.store.inventory import offered_models
 
     settings = load_settings(
         config,
         sources or (),
-        server={"host": host, "port": port},
+        server={
+            "host": host,
+            "port": port,
+            "memory_budget": memory_budget,
+            "adapter_folders": [expand_home(f) for f in adapter_folder or ()] or None,
+        },
         every_model={
             "engine": engine,
             "format": format,
@@ -50,8 +79,26 @@ def serve(
             "queue": queue,
             "quantize": quantize,
             "threads": threads,
+            "adapters": dict(map(_named, adapter or ())),
+            "default_adapter": default_adapter,
+            "fuse": fuse,
+            "idle_timeout": idle_timeout,
+            "preload": preload,
         },
+        discover=offered_models,
     )
     if not settings.models:
-        raise SettingsError("name a model, as in: warmlm serve HuggingFaceTB/SmolLM2-360M-Instruct")
-    server.serve(Pool(settings.models, home()), settings.server)
+        raise SettingsError(
+            "no model was found on this machine; name a model, as in: "
+            "warmlm serve HuggingFaceTB/SmolLM2-360M-Instruct"
+        )
+    pool = Pool(settings, home())
+    confirm_downloads(model.blueprint.source for model in pool)
+    server.serve(pool, settings.server)
+
+
+def _named(flag: str) -> tuple[str, str]:
+    name, _, source = flag.partition("=")
+    if not source:
+        raise SettingsError(f"--adapter {flag} needs a name, as in --adapter sql={flag}")
+    return name, source

@@ -1,36 +1,75 @@
-"""Named models, each resident in a worker process of its own."""
+"""Named models, each resident in a worker process of its own while memory allows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from warmlm.errors import UnknownModel
+from warmlm.errors import Forbidden, InvalidRequest, SettingsError, UnknownModel
+from warmlm.pool.adapters import Choice, allowed_path
+from warmlm.pool.blueprint import Blueprint
+from warmlm.pool.machine import Machine
 from warmlm.pool.model import Model
-from warmlm.settings import ModelSettings
+from warmlm.settings import Settings
+from warmlm.store.source import parse_source
 
 
 class Pool:
-    def __init__(self, models: Mapping[str, ModelSettings], home: Path) -> None:
-        self._models = {
-            name: Model(name, settings, home, alone=len(models) == 1)
-            for name, settings in models.items()
-        }
+    def __init__(self, settings: Settings, home: Path) -> None:
+        self.machine = Machine(settings.server.memory_budget)
+        self._folders = settings.server.adapter_folders
+        if missing := [folder for folder in self._folders if not folder.is_dir()]:
+            raise SettingsError(f"adapter_folders: there is no folder {missing[0]}")
+        self._models = [
+            Model(Blueprint(name, own, self.machine, home, alone=len(settings.models) == 1))
+            for name, own in settings.models.items()
+        ]
+        self._names = {model.name: model for model in self}
+        for model in self:
+            for alias in model.settings.aliases:
+                if (owner := self._names.setdefault(alias, model)) is not model:
+                    raise SettingsError(f"{alias!r} names both {owner.name} and {model.name}")
+        if self._models:
+            self._names.setdefault("default", self._models[0])
 
     def __iter__(self) -> Iterator[Model]:
-        return iter(self._models.values())
+        return iter(self._models)
 
     def get(self, name: str) -> Model:
         """A name is only ever a key: never a path, and never a reason to download."""
-        if name in self._models:
-            return self._models[name]
-        if name == "default" and self._models:
-            return next(iter(self))
-        raise UnknownModel(
-            f"There is no model {name!r}. This server has: {', '.join(self._models)}"
-        )
+        if name not in self._names:
+            names = ", ".join(model.name for model in self)
+            raise UnknownModel(f"There is no model {name!r}. This server has: {names}")
+        return self._names[name]
 
-    async def load_all(self) -> bool:
-        """Load the models one after another. False if none of them could be loaded."""
-        return any([await model.load() for model in self])
+    def route(
+        self, name: str, choices: Sequence[Choice] | None = None
+    ) -> tuple[Model, Sequence[Choice] | None]:
+        """The model and adapters that `model+adapter+adapter` means, or a name and `choices`."""
+        # A model's own name may have a plus sign too.
+        own = (known for known in self._names if f"{name}+".startswith(f"{known}+"))
+        model = self.get(prefix := max(own, key=len, default=name))
+        if prefix == name:
+            return model, choices
+        named = [Choice(adapter) for adapter in name[len(prefix) + 1 :].split("+")]
+        if choices is not None and list(choices) != named:
+            raise InvalidRequest("model and adapter name different adapters.", "adapter")
+        return model, named
+
+    async def register(self, model: Model, name: str, path: str) -> None:
+        """For a path from a client, which must lead into one of the allowed folders."""
+        if not self._folders:
+            raise Forbidden("To register adapters while serving, set adapter_folders.")
+        if (allowed := allowed_path(path, self._folders)) is None:
+            raise Forbidden("The path is outside adapter_folders.")
+        source = parse_source(str(allowed), adapter=True)
+        assert isinstance(source, Path)
+        await model.register(name, source)
+
+    async def preload(self) -> bool:
+        """One after another, pinned models first. False if every model has failed."""
+        for model in sorted(self, key=lambda model: not model.settings.pinned):
+            if model.settings.preload:
+                await model.preload()
+        return any(model.state != "failed" for model in self)
 
     async def close(self) -> None:
         for model in self:

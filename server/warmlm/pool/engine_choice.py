@@ -24,7 +24,8 @@ def on_apple_silicon() -> bool:
 def choose_engine(card: ModelCard, settings: ModelSettings, *, apple_silicon: bool) -> str:
     engine = settings.engine
     if engine == "auto":
-        native = card.format == "safetensors" and apple_silicon and _mlx_has(card.architecture)
+        plain = card.format == "safetensors"
+        native = plain and apple_silicon and _mlx_has(card.weights.architecture)
         engine = "mlx" if card.format == "mlx" or native else "llamacpp"
 
     if engine == "mlx" and card.format == "gguf":

@@ -1,157 +1,144 @@
-"""One named model: getting it loaded, keeping it so, and its bounded queue."""
+"""One named model: its bounded queue, and a residence whenever a request needs one."""
 
 import asyncio
-import logging
-import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
-from warmlm.errors import ModelUnavailable, QueueFull, WarmlmError
-from warmlm.pool.engine_choice import check_engine_name, choose_engine, on_apple_silicon
-from warmlm.pool.worker import Worker
-from warmlm.settings import ModelSettings
-from warmlm.store.card import ModelCard, read_card
-from warmlm.store.source import locate, parse_source
-from warmlm_engines.protocol import Loaded, ModelSpec, Vocabulary
-
-State = Literal["unloaded", "loading", "ready", "failed"]
-
-_log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class OpenModel:
-    """A model that takes jobs, though its weights may still be loading."""
-
-    card: ModelCard
-    vocabulary: Vocabulary
-    context: int
-    worker: Worker
+from warmlm.errors import Conflict, ModelUnavailable, QueueFull
+from warmlm.pool.adapters import Choice, Registered
+from warmlm.pool.blocking import off_loop
+from warmlm.pool.blueprint import Blueprint
+from warmlm.pool.residence import OpenModel, Residence
+from warmlm.pool.status import AdapterStatus, State, Status, Tally
+from warmlm_engines.protocol import Blend
 
 
 class Model:
-    def __init__(self, name: str, settings: ModelSettings, home: Path, *, alone: bool) -> None:
-        self.name = name
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.blueprint = blueprint
+        self.name, self.settings = blueprint.name, blueprint.settings
+        self.adapters = blueprint.adapters
         self.created = int(time.time())
-        self.state: State = "unloaded"
-        self.format = settings.format
-        self._settings = settings
-        self._home = home
-        self._alone = alone
-        check_engine_name(settings.engine)
-        self._source = parse_source(settings.source)
+        self.tally = Tally()
         self._requests = 0
-        self._life: asyncio.Task[None] | None = None
-        self._open: OpenModel | None = None
-        self._failure = ""
-        self._changed = asyncio.Condition()
+        # The last is the present one. Others are still finishing their requests, or ending.
+        self._residences: list[Residence] = []
+        self._closed = False
 
-    @contextmanager
-    def place(self) -> Iterator[None]:
-        """Hold one of the places for requests, running or waiting."""
-        places = self._settings.parallel + self._settings.queue
+    @property
+    def state(self) -> State:
+        return self._residences[-1].state if self._residences else "unloaded"
+
+    @asynccontextmanager
+    async def lease(
+        self, choices: Sequence[Choice] | None
+    ) -> AsyncIterator[tuple[OpenModel, Blend]]:
+        """Hold one of the places for requests, and keep the model and adapters loaded."""
+        scales = self.adapters.resolve(choices)
+        places = self.settings.parallel + self.settings.queue
         if self._requests >= places:
             raise QueueFull(f"{self.name} already has {places} requests running or waiting.")
         self._requests += 1
         try:
-            yield
+            async with self._using(scales) as held:
+                yield held
         finally:
             self._requests -= 1
 
-    async def open(self) -> OpenModel:
-        """Start the model unless it is started, and wait until it takes jobs."""
-        self._start()
-        async with self._changed:
-            await self._changed.wait_for(lambda: self._open or self.state == "failed")
-        if self._open is None:
-            raise ModelUnavailable(f"{self.name}: {self._failure}")
-        return self._open
+    async def load(self) -> None:
+        """Like a request, this evicts or waits for other models."""
+        with (residence := self._reside()).held():
+            await residence.reach("ready")
 
-    async def load(self) -> bool:
-        """Start the model unless it is started, and say whether its weights loaded."""
-        self._start()
-        async with self._changed:
-            await self._changed.wait_for(lambda: self.state != "loading")
-        return self.state == "ready"
+    async def preload(self) -> None:
+        """Load it if there is room as things stand."""
+        with suppress(ModelUnavailable):
+            await self._reside().reach("ready")
+
+    async def unload(self) -> None:
+        """Return once its memory has."""
+        if any(residence.busy for residence in self._residences):
+            raise Conflict(f"{self.name} is busy; unload it when its requests have ended.")
+        for residence in self._residences:
+            residence.retire("on request")
+        await self._ended()
 
     async def close(self) -> None:
         """Fail its requests, and end its worker."""
-        if self._life:
-            self._life.cancel()
-            await asyncio.wait([self._life])
+        self._closed = True
+        for residence in self._residences:
+            residence.stop()
+        await self._ended()
 
-    def _start(self) -> None:
-        if self.state in ("unloaded", "failed"):
-            self.state = "loading"
-            self._life = asyncio.create_task(self._live())
+    async def register(self, name: str, path: Path) -> None:
+        """Add an adapter, or replace one. Requests that have begun keep the one they had."""
+        adapter = await off_loop(lambda: Registered(name, path))
+        await off_loop(lambda: self.blueprint.check_fit(adapter))
+        self.adapters.add(adapter)
+        self._sweep()
 
-    async def _live(self) -> None:
-        worker = None
-        failure = "the server is stopping"
-        try:
-            card = await self._read_card()
-            if card.chat_template is None:
-                _log.warning("%s has no chat template, so it cannot chat", self.name)
-            spec = self._spec(card)
-            worker = await Worker.spawn(self.name, shares_cores=not self._alone)
-            await self._attend(worker, card, spec)
-        except Exception as error:
-            _log.error("%s: %s", self.name, error, exc_info=not isinstance(error, WarmlmError))
-            failure = str(error)
-        finally:
-            self._failure = failure
-            # In this order, so that a client's prompt retry starts a new worker.
-            await self._become("failed", None)
-            if worker:
-                await worker.stop(failure)
+    def unregister(self, name: str) -> None:
+        self.adapters.remove(name)
+        self._sweep()
 
-    async def _attend(self, worker: Worker, card: ModelCard, spec: ModelSpec) -> None:
-        started = time.perf_counter()
-        opened = await worker.open(spec)
-        model = OpenModel(card, opened.vocabulary, opened.context, worker)
-        await self._become("loading", model)
-        while isinstance(loaded := await worker.listen(), Loaded):
-            await self._become("ready", model)
-            _log.info(
-                "%s: ready in %.1f s (%s on %s, context %d, KV room %d, %d at once)",
-                *(self.name, time.perf_counter() - started, spec.engine, loaded.device),
-                *(opened.context, opened.kv_tokens, spec.parallel),
-            )
-
-    def _spec(self, card: ModelCard) -> ModelSpec:
-        settings = self._settings
-        return ModelSpec(
-            engine=choose_engine(card, settings, apple_silicon=on_apple_silicon()),
-            path=card.path,
-            home=self._home,
-            footprint=card.footprint,
-            parallel=settings.parallel,
-            context=settings.context,
-            kv_tokens=settings.kv_tokens,
-            threads=settings.threads,
-            quantize=settings.quantize,
+    async def status(self) -> Status:
+        layout = await self.blueprint.expected()
+        now = self._residences[-1] if self._residences else None
+        opened = [residence.opened for residence in self._residences if residence.opened]
+        ready = any(residence.state == "ready" for residence in self._residences)
+        running = min(self._requests, self.settings.parallel) if ready else 0
+        idle = now and now.state == "ready" and not now.busy
+        return Status(
+            name=self.name,
+            state=self.state,
+            error=now.reason if now and now.state == "failed" else None,
+            aliases=self.settings.aliases,
+            pinned=self.settings.pinned,
+            engine=layout.spec.engine if layout else None,
+            device=layout.device.name if layout else None,
+            quantization=layout.quantization if layout else None,
+            context=layout.spec.context if layout else None,
+            kv_tokens=layout.spec.kv_tokens if layout else None,
+            estimate=layout.estimate if layout else None,
+            memory_bytes=sum(map(layout.budget.held_by, self._residences)) if layout else 0,
+            resident_bytes=sum(model.worker.resident_bytes for model in opened),
+            running=running,
+            queued=self._requests - running,
+            idle_seconds=round(time.monotonic() - now.last_used, 1) if now and idle else None,
+            adapters=tuple(self._adapter_status(adapter, opened) for adapter in self.adapters),
+            tally=replace(self.tally),
         )
 
-    async def _become(self, state: State, model: OpenModel | None) -> None:
-        async with self._changed:
-            self.state, self._open = state, model
-            self._changed.notify_all()
+    def _adapter_status(self, adapter: Registered, opened: list[OpenModel]) -> AdapterStatus:
+        fused = adapter is self.adapters.fused
+        loaded = any(fused or model.attachments.has(adapter) for model in opened)
+        return AdapterStatus(adapter.name, adapter.name in self.adapters.default, fused, loaded)
 
-    async def _read_card(self) -> ModelCard:
-        """Download on a daemon thread: an executor's would make Ctrl-C wait for the last byte."""
-        card: Future[ModelCard] = Future()
-        card.set_running_or_notify_cancel()
+    @asynccontextmanager
+    async def _using(
+        self, scales: Mapping[Registered, float]
+    ) -> AsyncIterator[tuple[OpenModel, Blend]]:
+        with (residence := self._reside()).held():
+            opened = await residence.reach("open")
+            async with opened.attachments.blend(scales) as blend:
+                yield opened, blend
 
-        def read() -> None:
-            try:
-                card.set_result(read_card(locate(self._source)))
-            except Exception as error:
-                card.set_exception(error)
+    def _reside(self) -> Residence:
+        if self._closed:
+            raise ModelUnavailable(f"{self.name}: the server is stopping")
+        if not self._residences or self._residences[-1].leaving:
+            self._residences = [each for each in self._residences if not each.ended.done()]
+            self._residences.append(Residence(self.blueprint, self.tally))
+        return self._residences[-1]
 
-        threading.Thread(target=read, daemon=True).start()
-        return await asyncio.wrap_future(card)
+    def _sweep(self) -> None:
+        for residence in self._residences:
+            if residence.opened:
+                residence.opened.attachments.sweep()
+
+    async def _ended(self) -> None:
+        if self._residences:
+            await asyncio.wait([residence.ended for residence in self._residences])

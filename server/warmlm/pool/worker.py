@@ -8,33 +8,39 @@ import signal
 import sys
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from typing import Self
+from typing import Self, TypeVar
+
+import psutil
 
 from warmlm.errors import ModelUnavailable
 from warmlm_engines.protocol import (
     FRAME_HEADER,
     Accepted,
+    Attach,
+    Attached,
     Cancel,
     Command,
+    Detach,
+    Errand,
     Event,
     Failed,
     Generation,
     Job,
-    Loaded,
     ModelSpec,
-    Opened,
     Output,
     Refused,
     Span,
     Step,
     frame,
 )
+from warmlm_engines.weights import Adapter
 
 JobEvent = Accepted | Refused | Output
+Answer = TypeVar("Answer")
 
 
 class Worker:
-    """Call `open`, then `listen` for as long as it lives, then `stop`."""
+    """Call `ask`, then `listen` for as long as it lives, then `stop`."""
 
     def __init__(self, name: str, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout
@@ -43,6 +49,7 @@ class Worker:
         self._ids = itertools.count()
         # None in a job's queue says that the worker has ended.
         self._jobs: dict[int, asyncio.Queue[JobEvent | None]] = {}
+        self._attaching: dict[str, asyncio.Future[str | None]] = {}
         self._reason: str | None = None
 
     @classmethod
@@ -63,13 +70,20 @@ class Worker:
         )
         return cls(name, process)
 
-    async def open(self, spec: ModelSpec) -> Opened:
-        self._send(spec)
-        opened = await self.listen()
-        assert isinstance(opened, Opened)
-        return opened
+    @property
+    def resident_bytes(self) -> int:
+        try:
+            return psutil.Process(self._process.pid).memory_info().rss
+        except psutil.Error:
+            return 0
 
-    async def listen(self) -> Opened | Loaded:
+    async def ask(self, order: ModelSpec | Errand, kind: type[Answer]) -> Answer:
+        self._send(order)
+        answer = await self.listen()
+        assert isinstance(answer, kind)
+        return answer
+
+    async def listen(self) -> Event:
         """Route events to their jobs until one is about the worker itself. Raises when it ends."""
         while True:
             match event := await self._receive():
@@ -78,6 +92,8 @@ class Worker:
                         self._deliver(output)
                 case Accepted() | Refused():
                     self._deliver(event)
+                case Attached(key, fault):
+                    self._attaching.pop(key).set_result(fault)
                 case Failed(reason):
                     raise ModelUnavailable(reason)
                 case _:
@@ -108,11 +124,27 @@ class Worker:
             if unfinished:
                 self._send(Cancel(job.id))
 
+    async def attach(self, adapter: Adapter) -> str | None:
+        """Load an adapter, or say why it cannot be."""
+        fault = None
+        if not self._reason:
+            answer = self._attaching[adapter.key] = asyncio.Future()
+            self._send(Attach(adapter))
+            fault = await asyncio.shield(answer)
+        if self._reason:
+            raise ModelUnavailable(f"{self._name}: {self._reason}")
+        return fault
+
+    def detach(self, key: str) -> None:
+        self._send(Detach(key))
+
     async def stop(self, reason: str) -> None:
         """Fail every job, and end the process."""
         self._reason = reason
         for events in self._jobs.values():
             events.put_nowait(None)
+        while self._attaching:
+            self._attaching.popitem()[1].set_result(None)
         with suppress(ProcessLookupError):
             self._process.kill()
         await self._process.wait()
@@ -135,3 +167,11 @@ class Worker:
         # A cancelled job's last events may still be on their way.
         if events := self._jobs.get(event.job):
             events.put_nowait(event)
+
+
+async def run_errand(errand: Errand, kind: type[Answer]) -> Answer:
+    worker = await Worker.spawn("an errand", shares_cores=False)
+    try:
+        return await worker.ask(errand, kind)
+    finally:
+        await worker.stop("it is done")

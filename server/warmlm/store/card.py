@@ -1,18 +1,21 @@
 """What a model's files say about it, read without loading it."""
 
-import json
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
 from warmlm.errors import SourceError
-from warmlm.store.footprint import checkpoint_footprint, gguf_footprint
+from warmlm.store.footprint import Footprint, read_footprint
 from warmlm.store.gguf_header import read_gguf_header
-from warmlm.store.selection import split_parts
-from warmlm_engines.protocol import Footprint, Sampling
+from warmlm.store.json_file import read_json
+from warmlm.store.safetensors_header import read_safetensors_header
+from warmlm.store.selection import ADAPTER_CONFIG, quantization_in, split_parts
+from warmlm_engines.protocol import Sampling
+from warmlm_engines.weights import Stored, Weights, module_name, serves_text
 
 # For a model that states none. Small models ramble at OpenAI's default of 1.
 _UNSTATED_TEMPERATURE = 0.7
@@ -26,7 +29,7 @@ _GGUF_NAMES = {
 }
 
 
-class _StatedSampling(BaseModel):
+class StatedSampling(BaseModel):
     temperature: float | None = Field(None, ge=0)
     top_k: int | None = None
     top_p: float | None = Field(None, ge=0, le=1)
@@ -37,15 +40,30 @@ class _StatedSampling(BaseModel):
 
 
 @dataclass(frozen=True, slots=True)
+class Presets:
+    """What an Ollama model's author chose, for where settings and requests are silent."""
+
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    stop: tuple[str, ...] = ()
+    max_tokens: int | None = None
+    context: int | None = None
+    system: str | None = None
+    # Roles and texts that come before every conversation.
+    messages: tuple[tuple[Literal["system", "user", "assistant"], str], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class ModelCard:
-    path: Path
+    weights: Weights
     # "mlx" is a checkpoint that was quantised by MLX.
     format: Literal["gguf", "mlx", "safetensors"]
-    architecture: str
     quantized: bool
+    # Such as Q4_K_M, 4-bit or BF16.
+    precision: str
     footprint: Footprint
     chat_template: str | None
     sampling: Sampling
+    presets: Presets = Presets()
 
 
 def read_card(path: Path) -> ModelCard:
@@ -53,36 +71,58 @@ def read_card(path: Path) -> ModelCard:
         return _checkpoint_card(path) if path.is_dir() else _gguf_card(path)
     except OSError as error:
         raise SourceError(f"cannot read {error.filename}: {error.strerror}") from error
+    except (TypeError, LookupError, AttributeError) as error:
+        raise SourceError(f"{path} describes its model in a way that makes no sense") from error
+
+
+def commonest_type(tensors: Mapping[str, Stored]) -> str:
+    counts = Counter(tensor.type for tensor in tensors.values() if len(tensor.shape) > 1)
+    return max(counts, key=counts.__getitem__, default="")
 
 
 def _gguf_card(path: Path) -> ModelCard:
-    header = read_gguf_header(path)
+    header, tensors = read_gguf_header(path)
+    if header.get("general.type") == "adapter":
+        raise _not_a_model(path)
+    for part in split_parts(path.name)[1:]:
+        tensors |= read_gguf_header(path.with_name(part))[1]
+    weights = Weights(path, {"general.architecture": ""} | header, tensors)
     stated = {ours: header.get(f"general.sampling.{its}") for ours, its in _GGUF_NAMES.items()}
-    weight_bytes = sum(path.with_name(part).stat().st_size for part in split_parts(path.name))
     return ModelCard(
-        path,
+        weights,
         format="gguf",
-        architecture=header.get("general.architecture", ""),
         quantized=True,
-        footprint=gguf_footprint(header, weight_bytes),
+        precision=quantization_in(path.name) or commonest_type(tensors),
+        footprint=read_footprint(weights),
         chat_template=header.get("tokenizer.chat_template"),
         sampling=_sampling(stated, path),
     )
 
 
 def _checkpoint_card(folder: Path) -> ModelCard:
-    config = _read_json(folder / "config.json")
-    text = config | (config.get("text_config") or {})
-    weight_bytes = sum(file.stat().st_size for file in folder.glob("model*.safetensors"))
+    if (folder / ADAPTER_CONFIG).exists() and not any(folder.glob("model*.safetensors")):
+        raise _not_a_model(folder)
+    config = read_json(folder / "config.json", dict[str, Any])
+    tied = Weights(folder, config, {}).shape.get("tie_word_embeddings")
+    tensors = {
+        name: tensor
+        for file in sorted(folder.glob("model*.safetensors"))
+        for name, tensor in read_safetensors_header(file).items()
+        if serves_text(name) and not name.endswith("rotary_emb.inv_freq")
+        if not (tied and module_name(name) == "lm_head.weight")
+    }
+    weights = Weights(folder, config, tensors)
+    packing = weights.shape.get("quantization") or weights.shape.get("quantization_config") or {}
+    method = f"{packing['bits']}-bit" if "bits" in packing else packing.get("quant_method")
     generation = folder / "generation_config.json"
     return ModelCard(
-        folder,
+        weights,
         format="mlx" if config.get("quantization") else "safetensors",
-        architecture=config.get("model_type", ""),
-        quantized=bool(text.get("quantization") or text.get("quantization_config")),
-        footprint=checkpoint_footprint(text, weight_bytes),
+        quantized=bool(packing),
+        precision=method or commonest_type(tensors),
+        footprint=read_footprint(weights),
         chat_template=_checkpoint_template(folder),
-        sampling=_sampling(_read_json(generation), generation),
+        sampling=_sampling(read_json(generation, dict[str, Any]), generation),
     )
 
 
@@ -90,7 +130,7 @@ def _checkpoint_template(folder: Path) -> str | None:
     if (file := folder / "chat_template.jinja").exists():
         return file.read_text(encoding="utf-8-sig")
     for name in ("tokenizer_config.json", "chat_template.json"):
-        match _read_json(folder / name).get("chat_template"):
+        match read_json(folder / name, dict[str, Any]).get("chat_template"):
             case str(template):
                 return template
             case list(named):
@@ -100,7 +140,7 @@ def _checkpoint_template(folder: Path) -> str | None:
 
 def _sampling(stated: Mapping[str, Any], file: Path) -> Sampling:
     try:
-        values = _StatedSampling.model_validate(stated).model_dump(exclude_none=True)
+        values = StatedSampling.model_validate(stated).model_dump(exclude_none=True)
     except ValidationError as error:
         problem = error.errors()[0]
         raise SourceError(f"{file}: {problem['loc'][0]}: {problem['msg']}") from error
@@ -110,8 +150,5 @@ def _sampling(stated: Mapping[str, Any], file: Path) -> Sampling:
     return Sampling(**values)
 
 
-def _read_json(file: Path) -> dict[str, Any]:
-    try:
-        return json.loads(file.read_bytes()) if file.exists() else {}
-    except ValueError as error:
-        raise SourceError(f"{file} is not valid JSON: {error}") from error
+def _not_a_model(path: Path) -> SourceError:
+    return SourceError(f"{path} is an adapter; serve its base model with --adapter NAME=SOURCE")

@@ -5,9 +5,10 @@ huggingface_hub retries within a run, but throws a partial file away when the ru
 
 import hashlib
 import sys
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from filelock import FileLock
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
@@ -16,45 +17,67 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from tqdm import tqdm
 
 from warmlm.errors import SourceError
+from warmlm.store.hub_cache import write_receipt
 
 _SHA256_DIGITS = 64
 
 
-def download(repository: str, commit: str, name: str, storage: Path) -> None:
-    url = hf_hub_url(repository, name, revision=commit)
-    remote = get_hf_file_metadata(url)
-    digest, size = remote.etag or "", remote.size or 0
-    # Large files are named by their SHA-256. The very largest are served by Xet alone.
-    is_large = len(digest) == _SHA256_DIGITS and digest.isalnum()
-    if is_large and 0 < size <= constants.MAX_HTTP_DOWNLOAD_SIZE:
-        lock = storage.parent / ".locks" / storage.name / f"{digest}.lock"
-        with FileLock(lock):
-            _resume(url, name, size, storage / "blobs" / digest)
-    # This links the blob into the snapshot, and fetches it first if we have not.
-    hf_hub_download(repository, name, revision=commit, cache_dir=storage.parent)
+@dataclass(frozen=True, slots=True)
+class Remote:
+    repository: str
+    commit: str
+    name: str
+    size: int
+    # Where the cache keeps it, under its digest.
+    blob: Path
 
+    @classmethod
+    def ask(cls, repository: str, commit: str, name: str, storage: Path) -> Self:
+        remote = get_hf_file_metadata(hf_hub_url(repository, name, revision=commit))
+        blob = storage / "blobs" / Path(remote.etag or name).name
+        return cls(repository, commit, name, remote.size or 0, blob)
 
-def _resume(url: str, name: str, size: int, blob: Path) -> None:
-    if blob.exists():
-        return
-    unfinished = blob.with_suffix(".incomplete")
-    unfinished.parent.mkdir(parents=True, exist_ok=True)
-    # The library's own bar is silent in a log file, where a long download looks like a hang.
-    progress: Any = partial(tqdm, mininterval=0.1 if sys.stderr.isatty() else 5)
-    with unfinished.open("a+b") as file:
-        if file.tell() < size:
-            http_get(
-                url,
-                file,
-                resume_size=file.tell(),
-                expected_size=size,
-                headers=build_hf_headers(),
-                displayed_filename=name,
-                tqdm_class=progress,
-            )
-        file.seek(0)
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if digest != blob.name:
-        unfinished.unlink()
-        raise SourceError(f"{name} arrived damaged and was discarded; try again")
-    unfinished.rename(blob)
+    @property
+    def missing_bytes(self) -> int:
+        kept = (file for file in (self.blob, self._unfinished) if file.exists())
+        return max(0, self.size - next((file.stat().st_size for file in kept), 0))
+
+    def download(self) -> None:
+        storage, digest = self.blob.parents[1], self.blob.name
+        is_new = not self.blob.exists()
+        # Large files are named by their SHA-256. The very largest are served by Xet alone.
+        if len(digest) == _SHA256_DIGITS and 0 < self.size <= constants.MAX_HTTP_DOWNLOAD_SIZE:
+            with FileLock(storage.parent / ".locks" / storage.name / f"{digest}.lock"):
+                if is_new := not self.blob.exists():
+                    write_receipt(self.blob)
+                    self._resume()
+        # This links the blob into the snapshot, and fetches it first if we have not.
+        hf_hub_download(self.repository, self.name, revision=self.commit, cache_dir=storage.parent)
+        if is_new:
+            write_receipt(self.blob)
+
+    @property
+    def _unfinished(self) -> Path:
+        return self.blob.with_suffix(".incomplete")
+
+    def _resume(self) -> None:
+        self.blob.parent.mkdir(parents=True, exist_ok=True)
+        # The library's own bar is silent in a log file, where a long download looks like a hang.
+        progress: Any = partial(tqdm, mininterval=0.1 if sys.stderr.isatty() else 5)
+        with self._unfinished.open("a+b") as file:
+            if file.tell() < self.size:
+                http_get(
+                    hf_hub_url(self.repository, self.name, revision=self.commit),
+                    file,
+                    resume_size=file.tell(),
+                    expected_size=self.size,
+                    headers=build_hf_headers(),
+                    displayed_filename=self.name,
+                    tqdm_class=progress,
+                )
+            file.seek(0)
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if digest != self.blob.name:
+            self._unfinished.unlink()
+            raise SourceError(f"{self.name} arrived damaged and was discarded; try again")
+        self._unfinished.rename(self.blob)

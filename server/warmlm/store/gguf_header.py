@@ -1,4 +1,4 @@
-"""The metadata at the start of a GGUF file, skipping its vocabulary.
+"""The metadata and the table of tensors at the start of a GGUF file, skipping its vocabulary.
 
 The gguf package builds every array, which takes seconds and hundreds of MB on a large vocabulary.
 """
@@ -9,23 +9,31 @@ from pathlib import Path
 from typing import Any
 
 from warmlm.errors import SourceError
+from warmlm_engines.weights import Stored
 
 _STRING, _ARRAY = 8, 9
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _LENGTH = struct.Struct("<Q")
 # Enough for one value per layer.
 _LONGEST_KEPT_ARRAY = 1024
+_DEFAULT_ALIGNMENT = 32
+# ggml's types, by number. A dash is one that it has dropped.
+_TYPES = (
+    "F32 F16 Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ2_XXS IQ2_XS "
+    "IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 IQ1_M BF16 - - - TQ1_0 TQ2_0 "
+    "- - - MXFP4 NVFP4 Q1_0 Q2_0 F8_E4M3"
+)
 
 
-def read_gguf_header(path: Path) -> dict[str, Any]:
-    """Every key's value, with `None` for arrays of strings and other long arrays."""
+def read_gguf_header(path: Path) -> tuple[dict[str, Any], dict[str, Stored]]:
+    """Every key's value, with `None` for arrays of strings and other long arrays; and tensors."""
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise SourceError(f"{path} is not a GGUF file; for safetensors, name their folder")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:
-                return _Walker(data).header()
-            except (struct.error, KeyError, OverflowError) as error:
+                return _Walker(data).header(path)
+            except (struct.error, KeyError, ArithmeticError, TypeError) as error:
                 raise SourceError(f"{path} has a damaged or cut-off GGUF header") from error
 
 
@@ -34,9 +42,25 @@ class _Walker:
         self._data = data
         self._place = 0
 
-    def header(self) -> dict[str, Any]:
-        _magic, _version, _tensors, count = self._take("IIQQ")
-        return {self._string(): self._value(*self._take("I")) for _ in range(count)}
+    def header(self, path: Path) -> tuple[dict[str, Any], dict[str, Stored]]:
+        _magic, _version, tensor_count, count = self._take("IIQQ")
+        values = {self._string(): self._value(*self._take("I")) for _ in range(count)}
+        table = sorted(self._tensor() for _ in range(tensor_count))
+        start = self._place + -self._place % values.get("general.alignment", _DEFAULT_ALIGNMENT)
+        # A tensor reaches to the next, so that a type's size need not be known.
+        ends = [*(offset for offset, *_ in table[1:]), len(self._data) - start]
+        if table and ends[-1] <= table[-1][0]:
+            raise SourceError(f"{path} is cut short")
+        types = dict(enumerate(_TYPES.split()))
+        return values, {
+            name: Stored(path, start + offset, end - offset, types.get(kind, "-"), shape)
+            for (offset, name, kind, shape), end in zip(table, ends, strict=False)
+        }
+
+    def _tensor(self) -> tuple[int, str, int, tuple[int, ...]]:
+        name, (dimensions,) = self._string(), self._take("I")
+        *shape, kind, offset = self._take(f"{dimensions}QIQ")
+        return offset, name, kind, tuple(reversed(shape))
 
     def _take(self, layout: str) -> tuple[Any, ...]:
         values = struct.unpack_from(f"<{layout}", self._data, self._place)

@@ -1,93 +1,114 @@
-"""Repositories on the Hugging Face hub, kept in its standard cache."""
+"""Repositories on the Hugging Face hub, downloaded into its standard cache."""
 
 import logging
-import os
+import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import httpx2
 from huggingface_hub import HfApi, constants, errors
-from huggingface_hub.file_download import repo_folder_name
 
 from warmlm.errors import SourceError
-from warmlm.settings import explicit_home
-from warmlm.store.download import download
-from warmlm.store.selection import OPTIONAL, PREFERRED, Selection, select_files
+from warmlm.store import hub_cache
+from warmlm.store.download import Remote
+from warmlm.store.hub_cache import Cached
+from warmlm.store.selection import ADAPTER_CONFIG, OPTIONAL, Repository, select_files
+from warmlm.units import size_text
 
 _LISTING_SECONDS = 15
-# Where the standard cache notes the files that a commit does not have.
-_KNOWN_ABSENT = ".no_exist"
 
 _log = logging.getLogger(__name__)
 
 
-def cache_folder() -> Path:
-    home = explicit_home()
-    if home and not (os.environ.get("HF_HOME") or os.environ.get("HF_HUB_CACHE")):
-        return home / "hub"
-    return Path(constants.HF_HUB_CACHE)
+@dataclass(frozen=True, slots=True)
+class Download:
+    """What it takes to have a repository's model on disk, which may be nothing."""
 
+    repository: str
+    target: Cached
+    files: tuple[Remote, ...] = ()
+    # The optional files that the repository does not have.
+    absent: frozenset[str] = frozenset()
 
-def fetch(repository: str, quantization: str | None) -> Path:
-    """The model's GGUF file or folder. Once it is cached, the hub is not asked again."""
-    try:
-        storage = cache_folder() / repo_folder_name(repo_id=repository, repo_type="model")
-        cached = next(_cached(storage, repository, quantization), None)
-        if cached and (quantization or _is_certain(storage, *cached)):
-            return _path(*cached)
-        try:
-            return _path(*_download(storage, repository, quantization))
-        except (httpx2.HTTPError, errors.OfflineModeIsEnabled):
-            if cached:
-                return _path(*cached)
-            raise
-    except (httpx2.HTTPError, OSError, ValueError) as error:
-        raise SourceError(_explain(repository, error)) from error
+    @property
+    def storage(self) -> Path:
+        return self.target.snapshot.parents[1]
 
+    @property
+    def size(self) -> int:
+        return sum(file.missing_bytes for file in self.files)
 
-def _cached(
-    storage: Path, repository: str, quantization: str | None
-) -> Iterator[tuple[Path, Selection]]:
-    """The snapshots that hold the whole model, the newest first."""
-    for snapshot in sorted(storage.glob("snapshots/*"), key=os.path.getmtime, reverse=True):
-        files = [str(file.relative_to(snapshot)) for file in snapshot.rglob("*") if file.is_file()]
-        with suppress(SourceError):
-            yield snapshot, select_files(repository, files, quantization)
+    def describe(self) -> str:
+        return f"{self.repository}: {size_text(self.size)} to download into {self.storage}"
 
+    def check_disk(self) -> None:
+        existing = next(path for path in (self.storage, *self.storage.parents) if path.exists())
+        if (free := shutil.disk_usage(existing).free) < self.size:
+            raise SourceError(
+                f"{self.describe()}, where only {size_text(free)} is free. "
+                "Make room, or set HF_HUB_CACHE to a folder on another disk"
+            )
 
-def _is_certain(storage: Path, snapshot: Path, selection: Selection) -> bool:
-    """Whether the hub could only agree. Other programs may have cached a different selection."""
-    if not selection.metadata:
-        return selection.quantization == PREFERRED[0]
-    absent = storage / _KNOWN_ABSENT / snapshot.name
-    return all(file in selection.metadata or (absent / file).exists() for file in OPTIONAL)
-
-
-def _download(storage: Path, repository: str, quantization: str | None) -> tuple[Path, Selection]:
-    listing = HfApi().model_info(repository, timeout=_LISTING_SECONDS)
-    files = [sibling.rfilename for sibling in listing.siblings or []]
-    selection = select_files(repository, files, quantization)
-    commit = listing.sha or "main"
-    snapshot = storage / "snapshots" / commit
-    needed = [f for f in (*selection.metadata, *selection.weights) if not (snapshot / f).exists()]
-    if needed:
-        _log.info("downloading %s to %s", repository, storage)
-        for file in needed:
-            download(repository, commit, file, storage)
-        (storage / "refs").mkdir(exist_ok=True)
-        (storage / "refs" / "main").write_text(commit)
-    if selection.metadata:
+    def run(self, *, announce: bool = True) -> Path:
+        """Returns the model's GGUF file or folder."""
+        commit = self.target.snapshot.name
+        with _explained(self.repository):
+            if self.files:
+                self.check_disk()
+                if announce:
+                    _log.info("%s", self.describe())
+                for file in self.files:
+                    file.download()
+                (self.storage / "refs").mkdir(exist_ok=True)
+                (self.storage / "refs" / "main").write_text(commit)
         # A cache that cannot be written to still serves.
         with suppress(OSError):
-            (absent := storage / _KNOWN_ABSENT / commit).mkdir(parents=True, exist_ok=True)
-            for file in set(OPTIONAL) - set(files):
-                (absent / file).touch()
-    return snapshot, selection
+            for name in self.absent:
+                note = self.storage / hub_cache.KNOWN_ABSENT / commit / name
+                note.parent.mkdir(parents=True, exist_ok=True)
+                note.touch()
+        return self.target.path
 
 
-def _path(snapshot: Path, selection: Selection) -> Path:
-    return snapshot if selection.metadata else snapshot / selection.weights[0]
+def plan_download(repository: Repository, *, update: bool = False) -> Download:
+    """Once a model is cached, the hub is asked again only for an update."""
+    with _explained(repository.name):
+        cached = hub_cache.find(repository)
+        if cached and not update and (repository.quantization or cached.is_certain):
+            return Download(repository.name, cached)
+        try:
+            return _ask_the_hub(repository, cached)
+        except (httpx2.HTTPError, errors.OfflineModeIsEnabled):
+            if cached and not update:
+                return Download(repository.name, cached)
+            raise
+
+
+def _ask_the_hub(repository: Repository, cached: Cached | None) -> Download:
+    listing = HfApi().model_info(repository.name, timeout=_LISTING_SECONDS)
+    files = [sibling.rfilename for sibling in listing.siblings or []]
+    selection = select_files(repository, files)
+    commit = listing.sha or "main"
+    storage = cached.snapshot.parents[1] if cached else hub_cache.storages(repository.name)[0]
+    snapshot = storage / "snapshots" / commit
+    needed = [name for name in selection.files if not (snapshot / name).exists()]
+    is_checkpoint = selection.metadata and ADAPTER_CONFIG not in selection.metadata
+    return Download(
+        repository.name,
+        Cached(snapshot, selection),
+        tuple(Remote.ask(repository.name, commit, name, storage) for name in needed),
+        frozenset(OPTIONAL).difference(files) if is_checkpoint else frozenset(),
+    )
+
+
+@contextmanager
+def _explained(repository: str) -> Iterator[None]:
+    try:
+        yield
+    except (httpx2.HTTPError, OSError, ValueError) as error:
+        raise SourceError(_explain(repository, error)) from error
 
 
 def _explain(repository: str, error: Exception) -> str:

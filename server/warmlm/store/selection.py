@@ -1,14 +1,19 @@
-"""Which of a repository's or folder's files make up the model."""
+"""Which of a repository's or folder's files make up a model, or an adapter."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from warmlm.errors import SourceError
 
 # For a GGUF repository named without a quantisation, the first of these that it has.
 PREFERRED = ("Q4_K_M", "Q4_K_S", "Q4_0", "MXFP4", "Q5_K_M", "Q6_K", "Q8_0")
+
+ADAPTER_CONFIG = "adapter_config.json"
+PEFT_ADAPTER = "adapter_model.safetensors"
+MLX_ADAPTER = "adapters.safetensors"
 
 _REQUIRED = ("config.json", "tokenizer.json")
 OPTIONAL = (
@@ -30,11 +35,26 @@ _QUANTIZATION = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
+class Repository:
+    name: str
+    quantization: str | None = None
+    # Whether its adapter is meant, where it holds a merged model as well.
+    adapter: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Selection:
     weights: tuple[str, ...]
     # A checkpoint's configuration and tokenizer. A GGUF file has them inside.
     metadata: tuple[str, ...] = ()
     quantization: str | None = None
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (*self.metadata, *self.weights)
+
+    def path_in(self, folder: Path) -> Path:
+        return folder if self.metadata else folder / self.weights[0]
 
 
 def gguf_builds(files: Collection[str]) -> list[str]:
@@ -48,10 +68,38 @@ def gguf_builds(files: Collection[str]) -> list[str]:
     )
 
 
-def select_files(source: str, files: Collection[str], quantization: str | None = None) -> Selection:
+def is_adapter_folder(files: Collection[str]) -> bool:
+    return ADAPTER_CONFIG in files and not any(map(_CHECKPOINT_WEIGHTS.fullmatch, files))
+
+
+def model_in(folder: Path, source: str, *, adapter: bool) -> Path:
+    """The folder itself, or the GGUF file in it."""
+    files = [file.name for file in folder.iterdir() if file.is_file()]
+    builds = gguf_builds(files)
+    if len(builds) > 1 and "config.json" not in files and ADAPTER_CONFIG not in files:
+        raise SourceError(f"{source} has several GGUF files; name one of {', '.join(builds)}")
+    return select_files(Repository(source, adapter=adapter), files).path_in(folder)
+
+
+def builds_in(name: str, files: Collection[str]) -> Iterator[tuple[str, Selection]]:
+    """Each whole model among the files, with the source that names it."""
+    with suppress(SourceError):
+        if (selection := select_files(Repository(name), files)).metadata:
+            yield name, selection
+    for label in dict.fromkeys(map(_label, gguf_builds(files))):
+        with suppress(SourceError):
+            yield f"{name}:{label}", select_files(Repository(name, label), files)
+
+
+def select_files(repository: Repository, files: Collection[str]) -> Selection:
+    source, quantization = repository.name, repository.quantization
     builds = gguf_builds(files)
     shards = sorted(file for file in files if _CHECKPOINT_WEIGHTS.fullmatch(file))
-    if shards and not quantization:
+    if ADAPTER_CONFIG in files and not quantization and (repository.adapter or not shards + builds):
+        selection = _adapter(source, files)
+    elif repository.adapter and not builds:
+        raise SourceError(f"{source} has neither {ADAPTER_CONFIG} nor a GGUF file")
+    elif shards and not quantization and not repository.adapter:
         selection = _checkpoint(files, shards)
     elif builds:
         build = _choose_build(source, builds, quantization)
@@ -63,7 +111,7 @@ def select_files(source: str, files: Collection[str], quantization: str | None =
         )
     else:
         raise SourceError(f"{source} has neither GGUF files nor model*.safetensors")
-    if missing := [file for file in (*selection.metadata, *selection.weights) if file not in files]:
+    if missing := [file for file in selection.files if file not in files]:
         raise SourceError(f"{source} lacks {missing[0]}")
     return selection
 
@@ -74,6 +122,20 @@ def split_parts(name: str) -> tuple[str, ...]:
     if part is None or not int(part[4]):
         return (name,)
     return tuple(f"{part[1]}{n:0{len(part[2])}}{part[3]}" for n in range(1, int(part[4]) + 1))
+
+
+def quantization_in(name: str) -> str | None:
+    labels: list[str] = _QUANTIZATION.findall(name)
+    return labels[-1].upper() if labels else None
+
+
+def _adapter(source: str, files: Collection[str]) -> Selection:
+    for weights in (PEFT_ADAPTER, MLX_ADAPTER):
+        if weights in files:
+            return Selection((weights,), (ADAPTER_CONFIG,))
+    pickled = "; a .bin file can run code, so save it as safetensors"
+    advice = pickled if "adapter_model.bin" in files else ""
+    raise SourceError(f"{source} lacks {PEFT_ADAPTER} or {MLX_ADAPTER}{advice}")
 
 
 def _checkpoint(files: Collection[str], shards: list[str]) -> Selection:
@@ -103,5 +165,4 @@ def _choose_build(source: str, builds: list[str], quantization: str | None) -> s
 
 def _label(build: str) -> str:
     """The quantisation in a file's name or folder, or failing that the name itself."""
-    labels: list[str] = _QUANTIZATION.findall(build)
-    return (labels[-1] if labels else PurePosixPath(build).stem).upper()
+    return quantization_in(build) or PurePosixPath(build).stem.upper()

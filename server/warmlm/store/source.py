@@ -1,51 +1,62 @@
 """What a source string names."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from warmlm.errors import SourceError
 from warmlm.settings import expand_home, looks_like_path
-from warmlm.store.selection import gguf_builds, select_files, split_parts
+from warmlm.store import hub_cache, ollama
+from warmlm.store.card import ModelCard, read_card
+from warmlm.store.folders import find_in_folders
+from warmlm.store.selection import MLX_ADAPTER, PEFT_ADAPTER, Repository, model_in, split_parts
 
 _HUB_SOURCE = re.compile(r"([\w.-]+/[\w.-]+)(?::([\w.-]+))?", re.ASCII)
 
-
-@dataclass(frozen=True, slots=True)
-class Repository:
-    name: str
-    quantization: str | None = None
+Source = Path | Repository | ollama.OllamaModel
 
 
-def parse_source(text: str) -> Path | Repository:
-    """Check a source without using the network. A path is a GGUF file or a checkpoint's folder."""
+def parse_source(text: str, *, adapter: bool = False) -> Source:
+    """Check a source without using the network. A path is a GGUF file or a folder."""
     path = expand_home(text).absolute()
     if path.is_dir():
-        files = [file.name for file in path.iterdir() if file.is_file()]
-        builds = gguf_builds(files)
-        if len(builds) > 1 and "config.json" not in files:
-            raise SourceError(f"{text} has several GGUF files; name one of {', '.join(builds)}")
-        selection = select_files(text, files)
-        return path if selection.metadata else path / selection.weights[0]
+        return model_in(path, text, adapter=adapter)
     if path.is_file():
+        if path.name in (PEFT_ADAPTER, MLX_ADAPTER):
+            return model_in(path.parent, text, adapter=True)
         parts = [path.with_name(name) for name in split_parts(path.name)]
         if missing := [part.name for part in parts if not part.exists()]:
             raise SourceError(f"{text} is split into parts, and {missing[0]} is missing")
         return parts[0]
     if looks_like_path(text):
         raise SourceError(f"there is no file or folder {path}")
-    if text.startswith("ollama:"):
-        raise SourceError(f"{text}: Ollama's models are not supported yet")
+    if text.startswith(ollama.PREFIX) and not adapter:
+        return ollama.read_model(text)
     if hub := _HUB_SOURCE.fullmatch(text):
-        return Repository(hub[1], hub[2])
-    raise SourceError(f"{text} is not a file, a folder, org/name or org/name:QUANT")
+        return Repository(hub[1], hub[2], adapter)
+    for found in find_in_folders():
+        if found.name == text:
+            return found.path
+    raise SourceError(
+        f"{text} is not a file, a folder, org/name, org/name:QUANT, or a name from `warmlm ls`"
+    )
 
 
-def locate(source: Path | Repository) -> Path:
+def on_disk(source: Source) -> Path | None:
+    if isinstance(source, Repository):
+        cached = hub_cache.find(source)
+        return cached.path if cached else None
+    return source if isinstance(source, Path) else source.blob
+
+
+def locate(source: Source) -> Path:
     """The source on disk, downloaded if need be."""
-    if isinstance(source, Path):
-        return source
+    if not isinstance(source, Repository):
+        return source if isinstance(source, Path) else source.blob
     # Importing the hub's client would delay every start.
-    from warmlm.store.hub import fetch
+    from warmlm.store.hub import plan_download
 
-    return fetch(source.name, source.quantization)
+    return plan_download(source).run()
+
+
+def read_source(source: Source, path: Path) -> ModelCard:
+    return source.card() if isinstance(source, ollama.OllamaModel) else read_card(path)

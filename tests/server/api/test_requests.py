@@ -106,7 +106,7 @@ def test_a_plain_curl_needs_no_content_type(echo):
         ({"tool_choice": "required"}, "tool_choice"),
         ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
         ({"reasoning_effort": "great"}, "reasoning_effort"),
-        ({"adapter": "sql"}, "adapter"),
+        ({"adapter": [{"name": "sql", "weight": 1}]}, "adapter[0].weight"),
         ({"grammar": "root ::= x"}, "grammar"),
         ({"repeat_penalty": 0}, "repeat_penalty"),
         ({"response_format": {"json_schema": {}}}, "response_format.type"),
@@ -150,7 +150,7 @@ def test_token_caps_are_honoured_and_clamped_and_have_no_default(echo):
 
 
 def test_a_models_name_is_never_a_path_or_a_download(echo, tiny):
-    for name in ("org/name", str(tiny("llama").folder), "default+sql"):
+    for name in ("org/name", str(tiny("llama").folder)):
         assert error_of(echo.post(model=name), 404)["code"] == "model_not_found"
 
 

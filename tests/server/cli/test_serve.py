@@ -4,7 +4,7 @@ import socket
 import psutil
 import pytest
 
-from tests.support.server import Server, until, warmlm
+from tests.support.server import Server, bare_machine, until, warmlm
 
 
 def test_flags_beat_variables_which_beat_the_file(published, tmp_path):
@@ -59,13 +59,19 @@ def test_no_worker_outlives_the_server(start_scripted, how):
         (["absent.gguf"], "no file or folder"),
         (["org/name", "--engine", "vllm"], "no engine 'vllm'; use auto, llamacpp, mlx"),
         (["--config", "absent.toml"], "cannot read absent.toml"),
+        (["org/name", "--adapter", "./absent"], "needs a name"),
+        (["org/name", "--adapter", "sql=./absent"], "adapter sql: there is no file or folder"),
+        (["org/name", "--default-adapter", "sql"], "this model has no adapters"),
+        (["org/name", "--fuse"], "fuse needs exactly one adapter"),
+        (["org/name", "--memory-budget", "12"], 'write a size such as "12GB"'),
         (["org/name"], "Address already in use"),
     ],
 )
 def test_an_expected_failure_is_one_line(tmp_path, arguments, message):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        result = warmlm("serve", *arguments, "--port", port, home=tmp_path, HF_HUB_OFFLINE=1)
+        variables = bare_machine(tmp_path) | {"HF_HUB_OFFLINE": 1}
+        result = warmlm("serve", *arguments, "--port", port, home=tmp_path, **variables)
     assert (result.returncode, result.stdout) == (1, "")
     (line,) = result.stderr.splitlines()
     assert message in line

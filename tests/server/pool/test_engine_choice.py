@@ -25,7 +25,8 @@ def test_auto_goes_by_format_and_machine(published, form, name, elsewhere, on_a_
 
 @pytest.mark.parametrize(("architecture", "engine"), [("mistral", "mlx"), ("unheard", "llamacpp")])
 def test_a_mac_asks_mlx_lm_what_it_supports(tiny, architecture, engine):
-    card = replace(read_card(tiny("llama").folder), architecture=architecture)
+    card = read_card(tiny("llama").folder)
+    card = replace(card, weights=replace(card.weights, metadata={"model_type": architecture}))
     assert choose_engine(card, ModelSettings(source="x"), apple_silicon=True) == engine
 
 

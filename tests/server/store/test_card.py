@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 from random import Random
 
 import gguf
@@ -9,9 +10,10 @@ from tests.support.layouts import write_gguf
 from tests.support.server import Server
 from warmlm.errors import SourceError
 from warmlm.store.card import read_card
-from warmlm.store.footprint import checkpoint_footprint, gguf_footprint
-from warmlm.store.gguf_header import read_gguf_header
-from warmlm_engines.protocol import Footprint, Sampling
+from warmlm.store.footprint import read_footprint
+from warmlm.store.gguf_header import _TYPES, read_gguf_header
+from warmlm_engines.protocol import Sampling
+from warmlm_engines.weights import Weights
 
 
 @pytest.fixture
@@ -21,10 +23,16 @@ def folder(tiny, tmp_path):
 
 def test_the_header_agrees_with_the_gguf_package(published):
     path = published("llamacpp", "gemma4")
-    fields = gguf.GGUFReader(path).fields
+    reader = gguf.GGUFReader(path)
+    fields = reader.fields
     expected = {key: field.contents() for key, field in fields.items() if key[:5] != "GGUF."}
     skipped = dict.fromkeys(["tokenizer.ggml.tokens", "tokenizer.ggml.merges"])
-    assert read_gguf_header(path) == expected | skipped
+    metadata, tensors = read_gguf_header(path)
+    assert metadata == expected | skipped
+    assert {name: (t.offset, t.type, t.shape) for name, t in tensors.items()} == {
+        t.name: (t.data_offset, t.tensor_type.name, t.data.shape) for t in reader.tensors
+    }
+    assert all(_TYPES.split()[kind] == kind.name for kind in gguf.GGMLQuantizationType)
 
 
 def test_a_cut_off_header_is_named(published, tmp_path):
@@ -72,8 +80,10 @@ def test_gemma_3_is_sized_by_what_its_files_leave_unsaid():
     shape |= {"attention.head_count": 4, "attention.key_length": 256}
     header = {"general.architecture": "gemma3"} | {f"gemma3.{k}": v for k, v in shape.items()}
     layer = 2 * 4 * 256 * 2
-    expected = Footprint(131_072, 0, 2 * layer, 10 * layer * 1024)
-    assert checkpoint_footprint(text, 0) == gguf_footprint(header, 0) == expected
+    for metadata in (text, header):
+        found = read_footprint(Weights(Path(), metadata, {}))
+        assert (found.trained_context, found.window) == (131_072, 1024)
+        assert (found.kv_bytes_per_token, found.window_bytes_per_token) == (2 * layer, 10 * layer)
 
 
 def test_a_gguf_files_defaults_apply_unless_the_request_has_its_own(tiny, tmp_path):

@@ -23,18 +23,20 @@ CHECKPOINT = ["config.json", "tokenizer.json"]
     [(None, [0]), ("q2_k", [1]), ("IQ4_XS", [3]), ("Q4_K_XL", [4]), ("F16", [5]), ("BF16", [6, 7])],
 )
 def test_a_quantisation_names_exactly_one_build(quantization, places):
-    assert select_files("x", BUILDS, quantization).weights == tuple(BUILDS[n] for n in places)
+    assert select_files(Repository("x", quantization), BUILDS).weights == tuple(
+        BUILDS[n] for n in places
+    )
 
 
 def test_a_build_that_is_published_both_whole_and_split_is_taken_whole():
     files = ["m-q4_k_m-00001-of-00002.gguf", "m-q4_k_m-00002-of-00002.gguf", "m-q4_k_m.gguf"]
-    assert select_files("x", files).weights == ("m-q4_k_m.gguf",)
+    assert select_files(Repository("x"), files).weights == ("m-q4_k_m.gguf",)
 
 
 @pytest.mark.parametrize("numbers", [(1, 2), (0, 1, 2)])
 def test_shards_may_count_from_one_or_zero(numbers):
     shards = tuple(f"model-0000{n}-of-00002.safetensors" for n in numbers)
-    assert select_files("x", [*CHECKPOINT, *shards]).weights == shards
+    assert select_files(Repository("x"), [*CHECKPOINT, *shards]).weights == shards
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,7 @@ def test_shards_may_count_from_one_or_zero(numbers):
 )
 def test_an_ambiguous_or_incomplete_model_is_explained(files, quantization, message):
     with pytest.raises(SourceError, match=message):
-        select_files("x", files, quantization)
+        select_files(Repository("x", quantization), files)
 
 
 def test_any_part_of_a_split_file_or_its_folder_means_the_whole(tmp_path):

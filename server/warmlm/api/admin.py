@@ -1,0 +1,74 @@
+"""`/admin`: the state of the pool, and changes to it."""
+
+import asyncio
+from dataclasses import asdict
+from typing import Any
+
+from fastapi import APIRouter, Request
+from pydantic import ConfigDict, Field
+
+from warmlm.api.connection import while_connected
+from warmlm.api.wire import Wire
+from warmlm.errors import InvalidRequest, SourceError
+from warmlm.pool import Pool
+from warmlm.pool.model import Model
+from warmlm.settings import ADAPTER_NAME
+
+Json = dict[str, Any]
+
+
+class _Registration(Wire):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = Field(pattern=f"^{ADAPTER_NAME}$", max_length=200)
+    path: str = Field(pattern=r"^[^\x00]+$", max_length=4096)
+
+
+def admin_routes(pool: Pool) -> APIRouter:
+    routes = APIRouter(prefix="/admin/models")
+
+    @routes.get("")
+    async def list_models() -> Json:
+        models = await asyncio.gather(*map(_status, pool))
+        memory = {
+            kind: {"budget_bytes": budget.total, "used_bytes": budget.used}
+            for kind, budget in pool.machine.budgets.items()
+        }
+        return {"memory": memory, "models": models}
+
+    @routes.get("/{name:path}")
+    async def retrieve_model(name: str) -> Json:
+        return await _status(pool.get(name))
+
+    @routes.post("/{name:path}/load")
+    async def load(name: str, request: Request) -> Json:
+        await request.body()
+        await while_connected(request.receive, pool.get(name).load())
+        return await _status(pool.get(name))
+
+    @routes.post("/{name:path}/unload")
+    async def unload(name: str) -> Json:
+        await pool.get(name).unload()
+        return await _status(pool.get(name))
+
+    @routes.post("/{name:path}/adapters")
+    async def register_adapter(name: str, request: Request) -> Json:
+        body = _Registration.parse(await request.body())
+        try:
+            await pool.register(pool.get(name), body.name, body.path)
+        except (SourceError, OSError) as error:
+            raise InvalidRequest(str(error), "path") from error
+        return await _status(pool.get(name))
+
+    @routes.delete("/{name:path}/adapters/{adapter}")
+    async def remove_adapter(name: str, adapter: str) -> Json:
+        pool.get(name).unregister(adapter)
+        return await _status(pool.get(name))
+
+    return routes
+
+
+async def _status(model: Model) -> Json:
+    status = asdict(await model.status())
+    tally: Json = status.pop("tally")
+    return status | tally

@@ -1,0 +1,45 @@
+"""Questions to the user, and tables for them."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import typer
+
+from warmlm.errors import SourceError
+
+if TYPE_CHECKING:
+    from warmlm.store.source import Source
+
+LARGE_DOWNLOAD = 2 * 10**9
+
+
+def has_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def confirm(question: str) -> None:
+    typer.confirm(question, abort=True, err=True)
+
+
+def confirm_downloads(sources: "Iterable[Source]") -> None:
+    from warmlm.store.selection import Repository
+    from warmlm.store.source import on_disk
+
+    for source in dict.fromkeys(s for s in sources if isinstance(s, Repository) and has_terminal()):
+        if on_disk(source) is None:
+            from warmlm.store.hub import plan_download
+
+            # Whatever goes wrong here goes wrong again in the download, and is reported there.
+            with suppress(SourceError):
+                if (download := plan_download(source)).size > LARGE_DOWNLOAD:
+                    confirm(f"{download.describe()}. Go on?")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns. A name is never wrapped or cut, so that it can be copied."""
+    cells = [["-" if cell is None else str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

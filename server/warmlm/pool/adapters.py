@@ -1,0 +1,154 @@
+"""The adapters that one model knows by name, and what a request's choice among them means."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from warmlm.errors import (
+    AdapterError,
+    Conflict,
+    InvalidRequest,
+    SettingsError,
+    SourceError,
+    UnknownAdapter,
+)
+from warmlm.settings import ModelSettings
+from warmlm.store.adapter import AdapterCard, adapter_key, read_adapter
+from warmlm.store.adapter_fit import fit_adapter, names_another_base
+from warmlm.store.ollama import OllamaModel
+from warmlm.store.selection import Repository
+from warmlm.store.source import Source, locate, on_disk, parse_source
+from warmlm_engines.weights import Adapter, Weights
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    name: str
+    scale: float = 1.0
+
+
+def joined_name(model: str, choices: Sequence[Choice] | None) -> str:
+    return "+".join([model, *(choice.name for choice in choices or ())])
+
+
+class Registered:
+    """An adapter under a name. Its files are read again whenever they have changed."""
+
+    def __init__(self, name: str, source: Source) -> None:
+        self.name, self.source = name, source
+        self._path = on_disk(source)
+        self.card: AdapterCard | None = None
+        if self._path:
+            self.read()
+
+    def current(self) -> AdapterCard | None:
+        """The card, if it can be had without reading the files."""
+        with self.blamed():
+            fresh = self._path and self.card and self.card.adapter.key == adapter_key(self._path)
+        return self.card if fresh else None
+
+    def read(self) -> AdapterCard:
+        """This may download it."""
+        if card := self.current():
+            return card
+        with self.blamed():
+            self._path = self._path or locate(self.source)
+            self.card = read_adapter(self._path)
+        return self.card
+
+    def fitted(self, card: AdapterCard, base: Weights, engine: str) -> Adapter:
+        with self.blamed():
+            if card.adapter.format == "gguf" and engine == "mlx":
+                raise AdapterError("MLX cannot run a GGUF adapter; see `warmlm convert --to mlx`")
+            return fit_adapter(card, base)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except (SourceError, OSError) as error:
+            raise AdapterError(f"adapter {self.name}: {error}") from error
+
+
+class Adapters:
+    def __init__(self, settings: ModelSettings, model: Source) -> None:
+        self._known: dict[str, Registered] = {}
+        if isinstance(model, OllamaModel):
+            for number, blob in enumerate(model.adapters, 1):
+                name = "ollama" if len(model.adapters) == 1 else f"ollama{number}"
+                self._known[name] = Registered(name, blob)
+        self.default = [settings.default_adapter] if settings.default_adapter else [*self._known]
+        for name, text in settings.adapters.items():
+            self._known[name] = Registered(name, _parse(name, text))
+            card = self._known[name].card
+            if card and isinstance(model, Repository) and names_another_base(card, model.name):
+                _log.warning("adapter %s was made for %s, not %s", name, card.base_name, model.name)
+        if unknown := [name for name in self.default if name not in self._known]:
+            raise SettingsError(f"default_adapter is {unknown[0]!r}, and {self._listing()}")
+
+        self.fused: Registered | None = None
+        if settings.fuse:
+            if len(self._known) != 1:
+                raise SettingsError(f"fuse needs exactly one adapter, and {self._listing()}")
+            (self.fused,) = self._known.values()
+            self.default = [self.fused.name]
+
+    def __iter__(self) -> Iterator[Registered]:
+        return iter(list(self._known.values()))
+
+    def get(self, name: str) -> Registered:
+        if name not in self._known:
+            raise UnknownAdapter(f"There is no adapter {name!r}: {self._listing()}.")
+        return self._known[name]
+
+    def resolve(self, choices: Sequence[Choice] | None) -> dict[Registered, float]:
+        """What to apply at run time, with its scale. No choice at all means the default."""
+        scales = defaultdict[Registered, float](float)
+        for choice in map(Choice, self.default) if choices is None else choices:
+            scales[self.get(choice.name)] += choice.scale
+        if self.fused is None:
+            return {adapter: scale for adapter, scale in scales.items() if scale}
+        if scales != {self.fused: 1}:
+            raise InvalidRequest(
+                f"{self.fused.name} is fused into this model, so it always applies, at scale 1.",
+                "adapter",
+            )
+        return {}
+
+    def add(self, adapter: Registered) -> None:
+        self._check_unfused()
+        self._known[adapter.name] = adapter
+
+    def remove(self, name: str) -> None:
+        self.get(name)
+        self._check_unfused()
+        if name in self.default:
+            raise Conflict(f"{name} is this model's default adapter.")
+        del self._known[name]
+
+    def _check_unfused(self) -> None:
+        if self.fused:
+            raise Conflict(f"{self.fused.name} is fused into this model; its adapters are fixed.")
+
+    def _listing(self) -> str:
+        return f"this model has {', '.join(self._known) or 'no adapters'}"
+
+
+def allowed_path(text: str, folders: Sequence[Path]) -> Path | None:
+    """Where a client's path leads, if that is inside a folder. It may be relative to one."""
+    roots = [folder.resolve() for folder in folders]
+    paths = [(root / text).resolve() for root in roots]
+    inside = [path for path in paths if any(path.is_relative_to(root) for root in roots)]
+    return next((path for path in inside if path.exists()), next(iter(inside), None))
+
+
+def _parse(name: str, text: str) -> Source:
+    try:
+        return parse_source(text, adapter=True)
+    except SourceError as error:
+        raise AdapterError(f"adapter {name}: {error}") from error

@@ -1,0 +1,93 @@
+"""A model or an adapter, written in another format by a worker."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from warmlm.errors import SettingsError, SourceError
+from warmlm.pool.adapters import Registered
+from warmlm.pool.engine_choice import choose_engine
+from warmlm.pool.worker import run_errand
+from warmlm.settings import ModelSettings
+from warmlm.store.adapter import read_adapter
+from warmlm.store.adapter_fit import fit_adapter
+from warmlm.store.card import ModelCard
+from warmlm.store.inventory import is_adapter
+from warmlm.store.source import Source, locate, parse_source, read_source
+from warmlm_engines.protocol import ExportAdapter, Exported, ExportModel, Quantization, Recipe
+from warmlm_engines.weights import AdapterFormat
+
+
+@dataclass(frozen=True, slots=True)
+class Conversion:
+    target: Path
+    format: AdapterFormat
+    before_download: Callable[[Source], None]
+
+    def run(
+        self, text: str, *, quantize: Quantization | None, adapter: str | None, base: str | None
+    ) -> None:
+        self._check_target()
+        source = parse_source(text, adapter=base is not None)
+        path = self._locate(source)
+        if base is None and not is_adapter(path):
+            self._write(self._model(read_source(source, path), quantize, adapter))
+        elif quantize or adapter:
+            raise SettingsError(f"{text} is an adapter, and --quantize and --adapter need a model")
+        else:
+            self._write(self._adapter(path, base))
+
+    def _model(
+        self, card: ModelCard, quantize: Quantization | None, adapter: str | None
+    ) -> ExportModel:
+        if self.format == "peft":
+            raise SettingsError("peft is a format of adapters; a model can become gguf or mlx")
+        engine = "llamacpp" if self.format == "gguf" else "mlx"
+        settings = ModelSettings(source=str(card.weights.path), engine=engine, quantize=quantize)
+        choose_engine(card, settings, apple_silicon=False)
+        fused = None
+        if adapter:
+            merged = Registered(adapter, parse_source(adapter, adapter=True))
+            fused = merged.fitted(merged.read(), card.weights, engine)
+        elif card.format == self.format:
+            raise SettingsError(f"the model is in the format {card.format} already")
+        recipe = Recipe(card.weights, quantize or ("none" if card.quantized else "q8"), fused)
+        return ExportModel(engine, recipe, card.sampling, self.target)
+
+    def _adapter(self, path: Path, base: str | None) -> ExportAdapter:
+        card = read_adapter(path)
+        if not (name := base or card.base_name):
+            raise SettingsError("the adapter does not name its model; give that with --base")
+        try:
+            source = parse_source(name)
+            weights = read_source(source, self._locate(source)).weights
+        except SourceError as error:
+            raise SourceError(f"the adapter's model (see --base): {error}") from error
+        if weights.is_gguf and self.format != "gguf":
+            raise SettingsError(f"for {self.format}, --base must be a checkpoint, not a GGUF file")
+        return ExportAdapter(fit_adapter(card, weights), weights, name, self.format, self.target)
+
+    def _locate(self, source: Source) -> Path:
+        self.before_download(source)
+        return locate(source)
+
+    def _check_target(self) -> None:
+        if os.path.lexists(self.target):
+            raise SettingsError(f"{self.target} exists already")
+
+    def _write(self, order: ExportModel | ExportAdapter) -> None:
+        """In a hidden folder beside the target, which gets its name only when it is whole."""
+        try:
+            self.target.parent.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(
+                ".partial", f".{self.target.name}.", self.target.parent
+            ) as work:
+                partial = Path(work, "unfinished")
+                asyncio.run(run_errand(replace(order, target=partial), Exported))
+                self._check_target()
+                partial.rename(self.target)
+        except OSError as error:
+            raise SourceError(f"cannot write {self.target}: {error.strerror}") from error

@@ -1,0 +1,126 @@
+"""The most memory that a model's worker will use, from its header and its sizes.
+
+The constants are fitted to measured peaks, which `scripts/memory.py` measures again.
+"""
+
+import math
+from dataclasses import dataclass
+
+from warmlm.store.card import ModelCard, commonest_type
+from warmlm_engines.protocol import Device, Quantization
+from warmlm_engines.weights import Stored, module_name, split_module
+
+_MB = 10**6
+# Python with the engine's libraries.
+_MLX_RUNTIME, _LLAMACPP_RUNTIME = 150 * _MB, 60 * _MB
+# The driver's context and kernels.
+_GPU_RUNTIME = 600 * _MB
+# The tokenizer, and the grammar engine's tree of the same tokens.
+_BYTES_PER_VOCABULARY_ENTRY = 1200
+_CELL_PADDING = 256
+_BITS = {"q8": 8, "q4": 4}
+
+
+@dataclass(frozen=True, slots=True)
+class Sizes:
+    parallel: int
+    slots: int
+    context: int
+    kv_tokens: int
+    step_tokens: int
+    checkpoint_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """In bytes. On a GPU with memory of its own, only what lies there."""
+
+    weights: int
+    kv: int
+    # The temporaries of a step.
+    working: int
+    runtime: int
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.kv + self.working + self.runtime
+
+
+@dataclass(frozen=True, slots=True)
+class Estimator:
+    card: ModelCard
+    engine: str
+    device: Device
+    quantize: Quantization
+
+    def estimate(self, sizes: Sizes) -> Estimate:
+        footprint = self.card.footprint
+        weights = sum(self._loaded(*entry) for entry in self.card.weights.tensors.items())
+        states = sizes.slots * footprint.recurrent_bytes
+        tokenizer = footprint.vocabulary * _BYTES_PER_VOCABULARY_ENTRY
+        if self.engine == "mlx":
+            kv, working = self._mlx(sizes)
+            runtime = _MLX_RUNTIME + tokenizer
+        else:
+            kv, working = self._llamacpp(sizes)
+            runtime = _LLAMACPP_RUNTIME + tokenizer
+        if self.device.dedicated:
+            return Estimate(weights - self._left_on_host(), kv + states, working, _GPU_RUNTIME)
+        return Estimate(weights, kv + states + sizes.checkpoint_bytes, working, runtime)
+
+    def checkpoint_bytes(self, sizes: Sizes) -> int:
+        """One saved copy of the state that cannot be rewound."""
+        footprint = self.card.footprint
+        # MLX's window holds the last chunk of a prompt as well.
+        cells = footprint.window + (sizes.step_tokens if self.engine == "mlx" else 0)
+        window = min(cells, sizes.context) * footprint.window_bytes_per_token
+        return footprint.recurrent_bytes + window * self._float_bytes // 2
+
+    @property
+    def _float_bytes(self) -> int:
+        """MLX keeps KV and temporaries in the weights' own float type."""
+        if self.engine != "mlx":
+            return 2
+        tensors = self.card.weights.tensors
+        floats = {name: tensor for name, tensor in tensors.items() if "F" in tensor.type}
+        return 4 if commonest_type(floats) == "F32" else 2
+
+    def _llamacpp(self, sizes: Sizes) -> tuple[int, int]:
+        footprint = self.card.footprint
+        cells = _padded(max(sizes.kv_tokens, sizes.step_tokens))
+        window_cells = _padded(min(cells, footprint.window * sizes.slots + sizes.step_tokens))
+        kv = cells * footprint.kv_bytes_per_token + window_cells * footprint.window_bytes_per_token
+        activations = 4 * (3 * footprint.inner_width + 4 * footprint.width)
+        mask = 2 * cells
+        logits = 2 * 4 * footprint.vocabulary * sizes.parallel
+        return kv, sizes.step_tokens * (activations + mask) + logits
+
+    def _mlx(self, sizes: Sizes) -> tuple[int, int]:
+        footprint, size = self.card.footprint, self._float_bytes
+        cells = sizes.kv_tokens + sizes.parallel * _CELL_PADDING // 2
+        window_cells = min(cells, (footprint.window + sizes.step_tokens) * sizes.slots)
+        kv = cells * footprint.kv_bytes_per_token + window_cells * footprint.window_bytes_per_token
+        activations = size * (6 * footprint.inner_width + 12 * footprint.width)
+        scores = size * 2 * footprint.heads * sizes.context
+        logits = 4 * 4 * footprint.vocabulary * sizes.parallel
+        return kv * size // 2, sizes.step_tokens * (activations + scores) + logits
+
+    def _loaded(self, name: str, tensor: Stored) -> int:
+        if self.quantize == "none" or len(tensor.shape) < 2:
+            return tensor.size
+        in_a_layer = split_module(module_name(name))[0] is not None
+        bits = _BITS[self.quantize] if in_a_layer or self.engine == "mlx" else 8
+        # Both engines' scales add half a bit to each weight.
+        return math.prod(tensor.shape) * (2 * bits + 1) // 16
+
+    def _left_on_host(self) -> int:
+        """llama.cpp looks embeddings up on the CPU. Tied ones have a copy on the GPU as well."""
+        tensors = {module_name(name): t for name, t in self.card.weights.tensors.items()}
+        untied = not tensors.keys().isdisjoint({"output.weight", "lm_head.weight"})
+        tables = ["per_layer_token_embd.weight"]
+        tables += ["token_embd.weight", "embed_tokens.weight"] if untied else []
+        return sum(self._loaded(name, tensors[name]) for name in tables if name in tensors)
+
+
+def _padded(cells: int) -> int:
+    return cells + -cells % _CELL_PADDING

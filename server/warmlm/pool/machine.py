@@ -1,0 +1,50 @@
+"""Each engine's device, and the budget of the memory that it uses."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from warmlm.pool.budget import Budget
+from warmlm.pool.worker import run_errand
+from warmlm_engines.protocol import Device, Probe
+
+_SYSTEM_RESERVE, _GPU_RESERVE = 2 * 10**9, 500 * 10**6
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class Machine:
+    def __init__(self, budget: int | None) -> None:
+        self._chosen = budget
+        self._devices: dict[str, Device] = {}
+        self._probing = defaultdict[str, asyncio.Lock](asyncio.Lock)
+        self.budgets = {"system": Budget(budget or default_budget(_system_memory()))}
+
+    async def device(self, engine: str) -> tuple[Device, Budget]:
+        """Only a worker may import an engine, so one is started to ask, the first time."""
+        async with self._probing[engine]:
+            if engine not in self._devices:
+                self._devices[engine] = await run_errand(Probe(engine), Device)
+        device = self._devices[engine]
+        if device.dedicated:
+            free = max(0, (device.memory_bytes or 0) - _GPU_RESERVE)
+            return device, self.budgets.setdefault("gpu", Budget(self._chosen or free))
+        system = self.budgets["system"]
+        if device.memory_bytes and not self._chosen:
+            system.total = min(system.total, device.memory_bytes)
+        return device, system
+
+
+def default_budget(memory: int) -> int:
+    """The rest is for the system and other programs: a quarter, or 2 GB of a small machine."""
+    return max(memory // 2, memory - max(_SYSTEM_RESERVE, memory // 4))
+
+
+def _system_memory() -> int:
+    limits = [psutil.virtual_memory().total]
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(file).read_text()))
+    return min(limits)

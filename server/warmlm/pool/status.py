@@ -1,0 +1,59 @@
+"""What the pool reports of a model."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from warmlm.pool.estimate import Estimate
+
+# "waiting" is for memory.
+State = Literal["unloaded", "waiting", "loading", "ready", "failed"]
+
+
+@dataclass(slots=True)
+class Tally:
+    """Since the server started. Only finished replies are counted."""
+
+    load_count: int = 0
+    load_seconds: float | None = None
+    replies: int = 0
+    cache_hits: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+
+    def count_reply(self, prompt_tokens: int, cached_tokens: int) -> None:
+        self.replies += 1
+        self.cache_hits += cached_tokens > 0
+        self.prompt_tokens += prompt_tokens
+        self.cached_tokens += cached_tokens
+
+
+@dataclass(frozen=True, slots=True)
+class AdapterStatus:
+    name: str
+    default: bool
+    fused: bool
+    loaded: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    name: str
+    state: State
+    error: str | None
+    aliases: tuple[str, ...]
+    pinned: bool
+    # These are None until the model is on disk.
+    engine: str | None
+    device: str | None
+    quantization: str | None
+    context: int | None
+    kv_tokens: int | None
+    estimate: Estimate | None
+    # What it holds of the budget, and what its process has in the system's memory.
+    memory_bytes: int
+    resident_bytes: int
+    running: int
+    queued: int
+    idle_seconds: float | None
+    adapters: tuple[AdapterStatus, ...]
+    tally: Tally

@@ -1,0 +1,110 @@
+"""Every model and adapter on this machine's disks, and whether each can be served."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from warmlm.errors import WarmlmError
+from warmlm.settings import ModelSettings
+from warmlm.store import hub_cache, ollama
+from warmlm.store.adapter import read_adapter
+from warmlm.store.card import ModelCard, read_card
+from warmlm.store.folders import Found, Place, find_in_folders
+from warmlm.store.gguf_header import read_gguf_header
+from warmlm.store.selection import is_adapter_folder
+from warmlm_engines.weights import Stored
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    name: str
+    place: Place
+    path: Path
+    kind: Literal["model", "adapter"] = "model"
+    format: str | None = None
+    quantization: str | None = None
+    size_bytes: int | None = None
+    # Why it cannot be served.
+    problem: str | None = None
+
+    @property
+    def source(self) -> str:
+        """A path cannot lead to a download, and Ollama's name brings its parameters."""
+        return self.name if self.place == "ollama" else str(self.path)
+
+
+def find_everything() -> Iterator[Found]:
+    in_folders = list(find_in_folders())
+    yield from (found for found in in_folders if found.place == "home")
+    for name, cached in hub_cache.find_all():
+        yield Found(name, cached.path, "huggingface")
+    for name, manifest in ollama.manifests().items():
+        yield Found(name, manifest, "ollama")
+    yield from (found for found in in_folders if found.place != "home")
+
+
+def take_inventory() -> list[Entry]:
+    return [_inspect(found) for found in find_everything()]
+
+
+def offered_models() -> dict[str, ModelSettings]:
+    """A conversion is left out, as the model that it came from is there."""
+    usable = (e for e in take_inventory() if e.kind == "model" and not e.problem)
+    entries = {entry.name: entry for entry in usable if entry.place != "converted"}
+    short = {name: _short_name(entry) for name, entry in entries.items()}
+    uses = Counter([*entries, *short.values()])
+    return {
+        name: ModelSettings(
+            source=entry.source,
+            aliases=(short[name],) if uses[short[name]] == 1 else (),
+            preload=False,
+        )
+        for name, entry in entries.items()
+    }
+
+
+def _short_name(entry: Entry) -> str:
+    """Without its quantisation, or Ollama's default tag."""
+    if entry.place == "ollama":
+        return entry.name.removesuffix(":latest")
+    is_build = entry.format == "gguf" and entry.place in ("huggingface", "lmstudio")
+    return entry.name.rpartition(":")[0] if is_build else entry.name
+
+
+def _inspect(found: Found) -> Entry:
+    entry = Entry(found.name, found.place, found.path)
+    try:
+        if found.place == "ollama":
+            model = ollama.read_model(found.name)
+            entry = replace(entry, path=model.blob, size_bytes=model.blob.stat().st_size)
+            return _of_model(entry, model.card())
+        if not is_adapter(found.path):
+            return _of_model(entry, read_card(found.path))
+        entry = replace(entry, kind="adapter")
+        adapter = read_adapter(found.path).adapter
+        size = _size([delta.a for delta in adapter.deltas])
+        return replace(entry, format=adapter.format, size_bytes=size)
+    except (WarmlmError, OSError) as error:
+        return replace(entry, problem=str(error))
+
+
+def is_adapter(path: Path) -> bool:
+    if path.is_dir():
+        return is_adapter_folder([file.name for file in path.iterdir()])
+    return read_gguf_header(path)[0].get("general.type") == "adapter"
+
+
+def _of_model(entry: Entry, card: ModelCard) -> Entry:
+    return replace(
+        entry,
+        format=card.format,
+        quantization=card.precision,
+        size_bytes=_size(list(card.weights.tensors.values())),
+        problem=None if card.chat_template else "it has no chat template",
+    )
+
+
+def _size(tensors: list[Stored]) -> int:
+    return sum(file.stat().st_size for file in {tensor.file for tensor in tensors})

@@ -1,0 +1,115 @@
+"""Which files go when a model is removed: only those that we wrote."""
+
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from warmlm.errors import SourceError
+from warmlm.settings import home
+from warmlm.store import hub_cache, ollama
+from warmlm.store.inventory import find_everything
+from warmlm.store.selection import Repository, split_parts
+from warmlm.store.source import on_disk, parse_source
+
+_ELSEWHERE = {
+    "ollama": "is Ollama's; remove it with `ollama rm`",
+    "lmstudio": "is LM Studio's; remove it there",
+    "huggingface": "was downloaded by another tool; remove it with `hf cache rm`",
+    None: "is not warmlm's; delete it yourself",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    paths: tuple[Path, ...]
+    # What is left alone, and why.
+    spared: str | None
+
+    @property
+    def size(self) -> int:
+        files = (file for path in self.paths for file in (path, *path.glob("**/*")))
+        return sum(
+            file.stat().st_size for file in files if file.is_file() and not file.is_symlink()
+        )
+
+    @property
+    def places(self) -> list[Path]:
+        """The paths as a person knows them: without the cache's blobs and our receipts."""
+        receipts = hub_cache.receipts()
+        named = (path for path in self.paths if not path.is_relative_to(receipts))
+        return [path for path in named if path.parent.name != "blobs" or path.suffix]
+
+    def run(self) -> None:
+        storages = {path.parents[1] for path in self.paths if path.parent.name == "blobs"}
+        try:
+            for path in self.paths:
+                if path.is_dir() and not path.is_symlink():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink(missing_ok=True)
+            for storage in storages:
+                _tidy(storage)
+        except OSError as error:
+            raise SourceError(f"cannot remove {error.filename}: {error.strerror}") from error
+
+
+def plan_removal(name: str) -> Removal:
+    """A bare repository means all of its builds. Conversions go with their model."""
+    found = next((each for each in find_everything() if each.name == name), None)
+    if found and found.place in ("home", "converted"):
+        own = [found.path] if found.path.is_dir() else _parts(found.path)
+        return Removal((*own, *_conversions(found.path)), None)
+
+    source = found.path if found and found.place == "lmstudio" else parse_source(name)
+    paths = _conversions(path) if (path := on_disk(source)) else []
+    if isinstance(source, Repository):
+        downloads, shared = _downloads(source)
+        paths += downloads
+        if not (paths or shared):
+            raise SourceError(f"{name} is not on this machine; see `warmlm ls`")
+        spared = f"{name} {_ELSEWHERE['huggingface']}" if shared else None
+    else:
+        place = found.place if found else None
+        place = "ollama" if isinstance(source, ollama.OllamaModel) else place
+        spared = f"{name} {_ELSEWHERE[place]}"
+    if not paths:
+        raise SourceError(spared)
+    return Removal(tuple(paths), spared)
+
+
+def _parts(file: Path) -> list[Path]:
+    return [file.with_name(part) for part in split_parts(file.name)]
+
+
+def _conversions(path: Path) -> list[Path]:
+    in_hub_cache = path.parent.name == "snapshots"
+    name = path.parents[1].name.removeprefix("models--") if in_hub_cache else path.name
+    pattern = re.compile(re.escape(name.removesuffix(".gguf")) + r"-[0-9a-f]{12}-\w+-v\d+\.\w+")
+    return sorted(file for file in home().glob("converted/*") if pattern.fullmatch(file.name))
+
+
+def _downloads(repository: Repository) -> tuple[list[Path], bool]:
+    """Our blobs, with their links and receipts, and whether any blob is another tool's."""
+    build = hub_cache.find(repository) if repository.quantization else None
+    wanted = {file.resolve() for file in _parts(build.path)} if build else set()
+    paths, shared = [], False
+    for storage in dict.fromkeys(hub_cache.storages(repository.name)):
+        links = [link for link in storage.glob("snapshots/*/**/*") if link.is_symlink()]
+        for blob in sorted(storage.glob("blobs/*")):
+            if repository.quantization and blob.resolve() not in wanted:
+                continue
+            if hub_cache.is_ours(blob):
+                paths += [link for link in links if link.resolve() == blob.resolve()]
+                paths += [blob, hub_cache.receipt_for(blob)]
+            else:
+                shared = True
+    return paths, shared
+
+
+def _tidy(storage: Path) -> None:
+    """With no file left, a repository's folder holds only notes on what it had."""
+    if not any(
+        file.is_file() for part in ("blobs", "snapshots") for file in (storage / part).rglob("*")
+    ):
+        shutil.rmtree(storage)

@@ -1,0 +1,29 @@
+"""The table of tensors at the start of a safetensors file."""
+
+import json
+from pathlib import Path
+
+from warmlm.errors import SourceError
+from warmlm_engines.weights import Stored
+
+_LENGTH_BYTES = 8
+# The format's own limit.
+_LONGEST_HEADER = 100_000_000
+
+
+def read_safetensors_header(path: Path) -> dict[str, Stored]:
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+        text = file.read(length) if length <= _LONGEST_HEADER else b""
+    start, tensors = _LENGTH_BYTES + length, {}
+    try:
+        for name, entry in json.loads(text).items():
+            if name != "__metadata__":
+                begin, end = map(int, entry["data_offsets"])
+                shape = tuple(map(int, entry["shape"]))
+                tensors[name] = Stored(path, start + begin, end - begin, entry["dtype"], shape)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise SourceError(f"{path} is not a safetensors file") from error
+    if max((t.offset + t.size for t in tensors.values()), default=0) > path.stat().st_size:
+        raise SourceError(f"{path} is cut short")
+    return tensors
