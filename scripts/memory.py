@@ -17,13 +17,15 @@ import httpx2
 import psutil
 
 _WORDS = ("river", "stone", "light", "house", "garden", "window", "paper", "market")
-_STREAMS, _TEMPLATE_TOKENS = 8, 64
+_STREAMS, _TEMPLATE_TOKENS = 8, 80
 
 
 def ask(client: httpx2.Client, words: int, seed: int) -> int:
     text = " ".join(Random(seed).choices(_WORDS, k=words))
     schema = {"type": "json_schema", "json_schema": {"name": "s", "schema": {"type": "string"}}}
-    body = {"messages": [{"role": "user", "content": text}], "max_tokens": 8}
+    # Several turns, each of which is worth a checkpoint to a model that cannot rewind.
+    turns = [("user", text), ("assistant", "Yes."), ("user", "Go on.")]
+    body = {"messages": [{"role": role, "content": said} for role, said in turns], "max_tokens": 8}
     options = {"ignore_eos": True} if seed else {"response_format": schema}
     reply = client.post("/v1/chat/completions", json=body | options).raise_for_status()
     return int(reply.json()["usage"]["prompt_tokens"])
@@ -43,9 +45,8 @@ def measure(client: httpx2.Client, server: psutil.Process) -> None:
     peak = 1024 * int(report.partition("VmHWM:")[2].split()[0])
     parts = ", ".join(f"{part} {size / 1e6:.0f}" for part, size in status["estimate"].items())
     estimate = status["memory_bytes"]
-    print(
-        f"estimate {estimate / 1e6:.0f} MB ({parts}), peak {peak / 1e6:.0f} MB: {estimate / peak - 1:+.1%}"
-    )
+    print(f"estimate: {estimate / 1e6:.0f} MB ({parts})")
+    print(f"peak: {peak / 1e6:.0f} MB; the estimate is off by {estimate / peak - 1:+.1%}")
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Safetensors models on MLX, through mlx-lm's model classes."""
 
+import sys
 from importlib.util import find_spec
 
 from warmlm_engines.backend import Backend
@@ -19,6 +20,9 @@ class MlxEngine:
                 "MLX is not installed. It comes with warmlm on Apple Silicon; "
                 "on Linux, install warmlm with its extra: pip install '.[mlx]'"
             )
+        # mlx-lm imports transformers, which would import PyTorch if it found it: seconds, and
+        # 150 MB. None here makes a package count as absent.
+        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
 
     def device(self) -> Device:
         import mlx.core as mx

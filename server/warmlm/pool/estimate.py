@@ -12,11 +12,12 @@ from warmlm_engines.weights import Stored, module_name, split_module
 
 _MB = 10**6
 # Python with the engine's libraries.
-_MLX_RUNTIME, _LLAMACPP_RUNTIME = 150 * _MB, 60 * _MB
+_MLX_RUNTIME, _LLAMACPP_RUNTIME = 95 * _MB, 65 * _MB
 # The driver's context and kernels.
 _GPU_RUNTIME = 600 * _MB
 # The tokenizer, and the grammar engine's tree of the same tokens.
-_BYTES_PER_VOCABULARY_ENTRY = 1200
+_BYTES_PER_VOCABULARY_ENTRY = 1500
+_MLX_KV_SLACK = 1.1
 _CELL_PADDING = 256
 _BITS = {"q8": 8, "q4": 4}
 
@@ -103,7 +104,10 @@ class Estimator:
         activations = size * (6 * footprint.inner_width + 12 * footprint.width)
         scores = size * 2 * footprint.heads * sizes.context
         logits = 4 * 4 * footprint.vocabulary * sizes.parallel
-        return kv * size // 2, sizes.step_tokens * (activations + scores) + logits
+        # A cache grows by being copied, and the allocator is left with gaps.
+        return int(kv * size // 2 * _MLX_KV_SLACK), sizes.step_tokens * (
+            activations + scores
+        ) + logits
 
     def _loaded(self, name: str, tensor: Stored) -> int:
         if self.quantize == "none" or len(tensor.shape) < 2:
