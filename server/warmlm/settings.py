@@ -154,11 +154,15 @@ def looks_like_path(source: str) -> bool:
     return source.startswith((".", "/", "~")) or source.lower().endswith(".gguf")
 
 
+def is_beside_others(source: str, path: Path) -> bool:
+    """With `adapters/sql` missing from a folder `adapters`, no hub user is meant."""
+    return "/" in source and ":" not in source and path.parent.is_dir()
+
+
 def _beside(file: Path, source: str) -> str:
     path = file.absolute().parent / expand_home(source)
-    # With `adapters/sql` missing from a folder `adapters`, a hub user of that name is not meant.
-    beside_others = "/" in source and ":" not in source and path.parent.is_dir()
-    return str(path) if looks_like_path(source) or path.exists() or beside_others else source
+    is_path = looks_like_path(source) or path.exists() or is_beside_others(source, path)
+    return str(path) if is_path else source
 
 
 def _given(values: Mapping[str, object]) -> dict[str, object]:

@@ -15,6 +15,15 @@ class _Scaled(Wire):
 
 class AdapterField(Wire):
     adapter: list[_Scaled] | None = Field(None, max_length=16)
+    # Other servers' names for it. Ignoring them would answer with the wrong model.
+    adapters: object = None
+    lora: object = None
+
+    @field_validator("adapters", "lora")
+    @classmethod
+    def _is_not_ours(cls, value: object) -> None:
+        if value:
+            raise ValueError('choose adapters by name in the field "adapter"')
 
     @field_validator("adapter", mode="before")
     @classmethod

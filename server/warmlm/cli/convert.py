@@ -1,5 +1,6 @@
 """`warmlm convert`."""
 
+import signal
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -29,6 +30,10 @@ def convert(
 
     target = expand_home(output).absolute()
     format = to or ("gguf" if target.suffix.lower() == ".gguf" else "mlx")
+    # Being stopped, or losing the terminal, clears up as Ctrl-C does.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) is signal.SIG_DFL:
+            signal.signal(stop, signal.default_int_handler)
     conversion = Conversion(target, format, before_download=lambda s: confirm_downloads([s]))
     conversion.run(source, quantize=quantize, adapter=adapter, base=base)
     print(target)

@@ -79,7 +79,7 @@ def serve(
             "queue": queue,
             "quantize": quantize,
             "threads": threads,
-            "adapters": dict(map(_named, adapter or ())),
+            "adapters": _by_name(adapter or []),
             "default_adapter": default_adapter,
             "fuse": fuse,
             "idle_timeout": idle_timeout,
@@ -97,8 +97,12 @@ def serve(
     server.serve(pool, settings.server)
 
 
-def _named(flag: str) -> tuple[str, str]:
-    name, _, source = flag.partition("=")
-    if not source:
-        raise SettingsError(f"--adapter {flag} needs a name, as in --adapter sql={flag}")
-    return name, source
+def _by_name(flags: list[str]) -> dict[str, str]:
+    adapters: dict[str, str] = {}
+    for flag in flags:
+        name, _, source = flag.partition("=")
+        if not source:
+            raise SettingsError(f"--adapter {flag} needs a name, as in --adapter sql={flag}")
+        if adapters.setdefault(name, source) != source:
+            raise SettingsError(f"--adapter {name} is given twice")
+    return adapters

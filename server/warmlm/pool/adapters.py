@@ -1,6 +1,7 @@
 """The adapters that one model knows by name, and what a request's choice among them means."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -48,16 +49,21 @@ class Registered:
 
     def current(self) -> AdapterCard | None:
         """The card, if it can be had without reading the files."""
+        if not (self.card and self._path and self._path.exists()):
+            return None
         with self.blamed():
-            fresh = self._path and self.card and self.card.adapter.key == adapter_key(self._path)
-        return self.card if fresh else None
+            return self.card if self.card.adapter.key == adapter_key(self._path) else None
+
+    def look_again(self) -> None:
+        """A newer download of it lies in another folder."""
+        self._path = on_disk(self.source)
 
     def read(self) -> AdapterCard:
         """This may download it."""
         if card := self.current():
             return card
         with self.blamed():
-            self._path = self._path or locate(self.source)
+            self._path = locate(self.source)
             self.card = read_adapter(self._path)
         return self.card
 
@@ -142,7 +148,7 @@ class Adapters:
 def allowed_path(text: str, folders: Sequence[Path]) -> Path | None:
     """Where a client's path leads, if that is inside a folder. It may be relative to one."""
     roots = [folder.resolve() for folder in folders]
-    paths = [(root / text).resolve() for root in roots]
+    paths = [Path(os.path.realpath(root / text)) for root in roots]
     inside = [path for path in paths if any(path.is_relative_to(root) for root in roots)]
     return next((path for path in inside if path.exists()), next(iter(inside), None))
 

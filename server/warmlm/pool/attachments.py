@@ -67,7 +67,7 @@ class Attachments:
         extra = max(0, size - (layout.adapter_bytes - reserve_used))
         try:
             if extra:
-                await layout.budget.claim(self._tenant, extra, "idle")
+                await layout.budget.claim(self._tenant, extra, "soon")
         except NoRoom as error:
             need = f"adapter {adapter.name} needs {size_text(size)}"
             raise NoRoom(f"{need}, but {error}") from error

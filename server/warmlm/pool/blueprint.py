@@ -53,6 +53,8 @@ class Blueprint:
             _log.warning("%s has no chat template, so it cannot chat", self.name)
         if isinstance(self.source, OllamaModel):
             self.source.report_unused()
+        for adapter in self.adapters:
+            await off_loop(adapter.look_again)
         if fused := self.adapters.fused:
             await off_loop(fused.read)
         self._layout = await self._lay_out(card)
@@ -78,14 +80,15 @@ class Blueprint:
         converts = engine == "llamacpp" and not card.quantized
         quantize = self.settings.quantize or ("q8" if converts else "none")
         baked = fused.fitted(fused.card, card.weights, engine) if fused and fused.card else None
-        unfused = (adapter.card for adapter in self.adapters if adapter is not fused)
+        cards = (each.card for each in self.adapters if each.card and each is not fused)
+        adapter_sizes = {card.adapter.key: card.loaded_bytes for card in cards}
         return lay_out(
             Estimator(card, engine, device, quantize),
             Recipe(card.weights, quantize, baked),
             self.settings,
             budget=budget,
             room=budget.attainable(self.name),
-            adapter_bytes=sum(each.loaded_bytes for each in unfused if each),
+            adapter_bytes=sum(adapter_sizes.values()),
             home=self._home,
             alone=self.alone,
         )

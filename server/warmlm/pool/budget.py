@@ -7,8 +7,8 @@ from typing import Literal, Protocol
 from warmlm.errors import NoRoom
 from warmlm.units import size_text
 
-# Whose room a claim may take: nobody's, idle models', or also busy ones' once they are done.
-Reach = Literal["free", "idle", "busy"]
+# Whose room a claim may take: nobody's; that of tenants who are idle, or soon become so; anybody's.
+Reach = Literal["free", "soon", "busy"]
 
 
 class Tenant(Protocol):
@@ -60,8 +60,8 @@ class Budget:
     async def claim(self, tenant: Tenant, size: int, reach: Reach) -> None:
         """Add to what the tenant holds, or raise `NoRoom`."""
         claim = _Claim(tenant, size, reach)
-        # Only claims that may wait queue up: a tenant behind one might be what it waits for.
-        self._claims.insert(len(self._claims) if reach != "idle" else 0, claim)
+        # A busy tenant that wants more goes first: those in the queue may be waiting for its work.
+        self._claims.insert(0 if reach == "soon" else len(self._claims), claim)
         timer = asyncio.get_running_loop().call_later(self._patience, self._lose_patience, claim)
         try:
             self.settle()
@@ -75,6 +75,9 @@ class Budget:
         """Give back some of its room, or all."""
         if size is None:
             self._held.pop(tenant, 0)
+            for claim in self._claims:
+                if claim.tenant is tenant and not claim.granted.done():
+                    claim.granted.set_exception(NoRoom("the model was unloaded"))
         elif tenant in self._held:
             self._held[tenant] -= size
         self.settle()
@@ -105,7 +108,7 @@ class Budget:
             return budget + (f", of which {kept} is pinned by {pinned}" if pinned else "")
         if claim.reach == "free" and (blocked or self.used + claim.size > self.total):
             return f"{budget}, of which {size_text(self.used)} is in use"
-        if claim.reach == "idle" and any(victim.busy for victim in self._victims(claim)):
+        if claim.reach == "soon" and claim.overdue and any(v.busy for v in self._victims(claim)):
             return f"{budget}, and the models that hold the rest are busy"
         return None
 

@@ -31,6 +31,8 @@ class Conversion:
         self, text: str, *, quantize: Quantization | None, adapter: str | None, base: str | None
     ) -> None:
         self._check_target()
+        if self.format != "gguf" and self.target.suffix.lower() == ".gguf":
+            raise SettingsError(f"{self.format} is written as a folder, not as a .gguf file")
         source = parse_source(text, adapter=base is not None)
         path = self._locate(source)
         if base is None and not is_adapter(path):

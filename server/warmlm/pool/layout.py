@@ -19,7 +19,7 @@ class Layout:
     budget: Budget
     spec: ModelSpec
     estimate: Estimate
-    # Set aside for the adapters that are registered as it loads.
+    # Set aside for the adapters that are registered as it loads, as far as they fit.
     adapter_bytes: int
 
     @property
@@ -54,8 +54,9 @@ def lay_out(
     home: Path,
     alone: bool,
 ) -> Layout:
-    sizes = choose_sizes(estimator, settings, room - adapter_bytes, alone=alone)
+    sizes = choose_sizes(estimator, settings, room, alone=alone)
     estimate = estimator.estimate(sizes)
+    adapter_bytes = max(0, min(adapter_bytes, room - estimate.total))
     spec = ModelSpec(
         estimator.engine,
         recipe,

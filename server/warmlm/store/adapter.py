@@ -88,6 +88,10 @@ def adapter_key(path: Path) -> str:
 def read_adapter(path: Path) -> AdapterCard:
     key = adapter_key(path)
     try:
+        if path.suffix == ".safetensors" and path.is_file():
+            raise AdapterError(
+                f"copy {path.name} to {MLX_ADAPTER} or {PEFT_ADAPTER}, beside its {ADAPTER_CONFIG}"
+            )
         if not path.is_dir():
             return _read_gguf(path, key)
         return (_read_peft if (path / PEFT_ADAPTER).exists() else _read_mlx)(path, key)

@@ -28,7 +28,8 @@ class Found:
 def find_in_folders() -> Iterator[Found]:
     for folder, place in _OURS.items():
         for build in gguf_builds(_files(home() / folder)):
-            yield Found(Path(build).stem, home() / folder / build, place)
+            file = home() / folder / build
+            yield Found(file.name if file.with_suffix("").is_dir() else file.stem, file, place)
     for each in sorted(home().glob("models/[!.]*/")):
         yield from _builds(each.name, each, "home")
     for models in dict.fromkeys(_lm_studio_folders()):

@@ -75,6 +75,8 @@ def _short_name(entry: Entry) -> str:
 
 def _inspect(found: Found) -> Entry:
     entry = Entry(found.name, found.place, found.path)
+    if (escaped := found.name.encode(errors="backslashreplace").decode()) != found.name:
+        return replace(entry, name=escaped, problem="its name is not UTF-8")
     try:
         if found.place == "ollama":
             model = ollama.read_model(found.name)

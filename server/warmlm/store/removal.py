@@ -16,6 +16,7 @@ _ELSEWHERE = {
     "ollama": "is Ollama's; remove it with `ollama rm`",
     "lmstudio": "is LM Studio's; remove it there",
     "huggingface": "was downloaded by another tool; remove it with `hf cache rm`",
+    "home": "lies in a linked folder; delete it yourself",
     None: "is not warmlm's; delete it yourself",
 }
 
@@ -57,7 +58,9 @@ class Removal:
 def plan_removal(name: str) -> Removal:
     """A bare repository means all of its builds. Conversions go with their model."""
     found = next((each for each in find_everything() if each.name == name), None)
-    if found and found.place in ("home", "converted"):
+    # A linked folder's files are somebody else's.
+    at_home = found and found.path.parent.resolve().is_relative_to(home().resolve())
+    if found and (found.place == "converted" or (found.place == "home" and at_home)):
         own = [found.path] if found.path.is_dir() else _parts(found.path)
         return Removal((*own, *_conversions(found.path)), None)
 
@@ -92,12 +95,15 @@ def _conversions(path: Path) -> list[Path]:
 def _downloads(repository: Repository) -> tuple[list[Path], bool]:
     """Our blobs, with their links and receipts, and whether any blob is another tool's."""
     build = hub_cache.find(repository) if repository.quantization else None
-    wanted = {file.resolve() for file in _parts(build.path)} if build else set()
+    names = {Path(name).name for name in build.selection.weights} if build else set()
     paths, shared = [], False
     for storage in dict.fromkeys(hub_cache.storages(repository.name)):
         links = [link for link in storage.glob("snapshots/*/**/*") if link.is_symlink()]
+        wanted = {link.resolve() for link in links if link.name in names}
         for blob in sorted(storage.glob("blobs/*")):
-            if repository.quantization and blob.resolve() not in wanted:
+            # A build that is not whole can only be among the unfinished files.
+            is_meant = blob.resolve() in wanted if build else blob.suffix == ".incomplete"
+            if repository.quantization and not is_meant:
                 continue
             if hub_cache.is_ours(blob):
                 paths += [link for link in links if link.resolve() == blob.resolve()]

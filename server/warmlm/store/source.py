@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from warmlm.errors import SourceError
-from warmlm.settings import expand_home, looks_like_path
+from warmlm.settings import expand_home, is_beside_others, looks_like_path
 from warmlm.store import hub_cache, ollama
 from warmlm.store.card import ModelCard, read_card
 from warmlm.store.folders import find_in_folders
@@ -27,7 +27,7 @@ def parse_source(text: str, *, adapter: bool = False) -> Source:
         if missing := [part.name for part in parts if not part.exists()]:
             raise SourceError(f"{text} is split into parts, and {missing[0]} is missing")
         return parts[0]
-    if looks_like_path(text):
+    if looks_like_path(text) or (adapter and is_beside_others(text, path)):
         raise SourceError(f"there is no file or folder {path}")
     if text.startswith(ollama.PREFIX) and not adapter:
         return ollama.read_model(text)

@@ -106,6 +106,7 @@ def test_a_plain_curl_needs_no_content_type(echo):
         ({"tool_choice": "required"}, "tool_choice"),
         ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
         ({"reasoning_effort": "great"}, "reasoning_effort"),
+        ({"adapters": ["sql"]}, "adapters"),
         ({"adapter": [{"name": "sql", "weight": 1}]}, "adapter[0].weight"),
         ({"grammar": "root ::= x"}, "grammar"),
         ({"repeat_penalty": 0}, "repeat_penalty"),

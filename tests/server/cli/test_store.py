@@ -58,6 +58,9 @@ def test_ls_finds_every_tools_models_and_serve_offers_those_that_work(
     shutil.copy(file, studio / "g-GGUF" / "g-Q6_K.gguf")
     shutil.copy(file, machine["home"] / "models" / "mine.gguf")
     (machine["home"] / "models" / "cut.gguf").write_bytes(file.read_bytes()[:500])
+    (machine["home"] / "models" / "linked").symlink_to(studio / "g-GGUF")
+    assert "linked folder" in warmlm("rm", "linked:Q6_K", "-y", **machine).stderr
+    (machine["home"] / "models" / "linked").unlink()
     warmlm("pull", "org/m", **machine)
 
     found = listed(machine)
@@ -123,5 +126,6 @@ def test_an_adapter_comes_from_the_hub_on_first_use(machine, hub, lora):
     hub.repositories["org/lora"] = files
     with Server("org/m", "--adapter", "sql=org/lora", **machine) as server:
         assert server.post(adapter="sql", max_tokens=1).json()["model"] == "org/m+sql"
-    warmlm("rm", "org/lora", "--yes", **machine)
-    assert not (machine["HF_HUB_CACHE"] / "models--org--lora").exists()
+        warmlm("rm", "org/lora", "--yes", **machine)
+        assert not (machine["HF_HUB_CACHE"] / "models--org--lora").exists()
+        assert server.post(adapter="sql", max_tokens=1).status_code == 200

@@ -108,7 +108,9 @@ def test_only_allowed_folders_can_be_registered_from(server, lora, echo):
     (server.allowed / "link").symlink_to(outside)
     for path in (outside, "link", "../c.toml", "../absent"):
         assert register(server, "mlx", "x", path).status_code == 403
-    assert register(server, "mlx", "x", "org/name").json()["error"]["param"] == "path"
+    (server.allowed / "loop").symlink_to("loop")
+    for path in ("org/name", "loop"):
+        assert register(server, "mlx", "x", path).json()["error"]["param"] == "path"
     assert register(server, "mlx", "a+b", "plain").json()["error"]["param"] == "name"
     assert "set adapter_folders" in register(echo, "default", "x", outside).text
 

@@ -85,14 +85,25 @@ async def test_a_tenant_that_is_never_idle_is_retired_in_the_end_but_keeps_its_r
 
 @in_a_loop
 async def test_refusals_give_the_numbers():
-    budget = await filled(Tenant("kept", pinned=True), Tenant("busy", busy=True))
+    budget = await filled(Tenant("kept", pinned=True), Tenant("busy", busy=True), patience=0)
     for size, reach, message in [
         (2, "busy", "budget is 2.00 GB, of which 1.00 GB is pinned by kept"),
-        (1, "idle", "are busy"),
+        (1, "soon", "are busy"),
         (1, "free", "2.00 GB is in use"),
     ]:
         with pytest.raises(NoRoom, match=message):
             await budget.claim(Tenant("new"), size * GB, reach)
+
+
+@in_a_loop
+async def test_a_tenant_that_has_left_is_granted_nothing():
+    growing, idle = Tenant("growing", busy=True), Tenant("idle")
+    budget = await filled(growing, idle)
+    more = await start(budget, growing, 1, "soon")
+    budget.release(growing)
+    with pytest.raises(NoRoom):
+        await more
+    assert budget.used == GB
 
 
 @pytest.mark.parametrize("seed", range(20))

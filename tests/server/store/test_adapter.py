@@ -65,6 +65,13 @@ def test_a_config_saved_on_windows_reads_the_same(lora, tmp_path):
     assert after.key != before.key
 
 
+def test_a_mistyped_path_is_not_taken_for_a_repository(tmp_path, monkeypatch):
+    (tmp_path / "adapters").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SourceError, match="no file or folder"):
+        parse_source("adapters/typo", adapter=True)
+
+
 def test_a_pickled_adapter_is_never_opened(tmp_path):
     for name in ("adapter_config.json", "adapter_model.bin"):
         (tmp_path / name).touch()
