@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from warmlm_engines.protocol import Blend, Device, ExportModel, ModelSpec
@@ -22,17 +23,21 @@ class Traits:
     step_tokens: int
     # Whether a sequence can be cut at any length. If not, only where a checkpoint was taken.
     rewinds: bool
+    # Whether a draft can be cut off right after its step. If not, it needs a checkpoint too.
+    drops_drafts: bool
     # Whether a copy shares its source's KV room.
     shares_copies: bool
     # Whether the runs of one step may have different blends.
     mixes_adapters: bool
+    # Differs whenever saved states are not interchangeable. None if it cannot save any.
+    state_format: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Run:
     """Feed `tokens` to the sequence in `slot`, which holds `start` tokens so far.
 
-    With a sampler, pick the token that follows them.
+    With a sampler, pick the token that follows them. A draft is fed after them.
     """
 
     slot: int
@@ -40,6 +45,7 @@ class Run:
     tokens: Sequence[int]
     sampler: Sampler | None = None
     blend: Blend = ()
+    draft: Sequence[int] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -58,6 +64,9 @@ class Backend(Protocol):
     def run(self, runs: Sequence[Run]) -> dict[int, Pick]:
         """Do one step, at most one run a slot, and return the picks by slot."""
 
+    def pick_after(self, run: Run, drafted: int) -> Pick:
+        """Pick what follows that many tokens of a draft of the last step, which were accepted."""
+
     def checkpoint(self, slot: int) -> Checkpoint:
         """Save the sequence's present length as one to come back to."""
 
@@ -72,6 +81,12 @@ class Backend(Protocol):
 
     def clear(self, slot: int) -> None: ...
 
+    def save(self, slot: int, checkpoints: Sequence[Checkpoint], path: Path) -> None:
+        """Write a sequence and some of its checkpoints to a file, or raise `OSError`."""
+
+    def load(self, slot: int, path: Path) -> list[Checkpoint]:
+        """Fill an empty slot from such a file, or raise `OSError`."""
+
     def attach(self, key: str, adapter: Any) -> None:
         """Take what `Engine.read_adapter` returned. A `LoadError` refuses just the adapter."""
 
@@ -81,7 +96,8 @@ class Backend(Protocol):
 class Engine(Protocol):
     """What an entry point in the group `warmlm.engines` returns when it is called."""
 
-    def device(self) -> Device: ...
+    def device(self, name: str) -> Device:
+        """Describe what a `Placement`'s device means here."""
 
     def tokenizer(self, spec: ModelSpec) -> Tokenizer:
         """Open the tokenizer without waiting for the weights."""

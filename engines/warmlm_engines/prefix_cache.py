@@ -1,31 +1,24 @@
 """The backend's sequences, running and idle, and the reuse of their prefixes.
 
 A request matches its tokens against every sequence, locks one that starts with the match, inserts
-what it computes, and unlocks it. Unlocked sequences stay until their slot or room is needed.
+what it computes, and unlocks it. Unlocked sequences stay until their slot or room is needed,
+and long ones are spilled before that.
 """
 
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from warmlm_engines.backend import Backend, Checkpoint
 from warmlm_engines.kv_room import KvRoom
+from warmlm_engines.prefix_files import Prefix
 from warmlm_engines.protocol import Blend
+from warmlm_engines.spill import LEAST_TOKENS, Spill
+from warmlm_engines.token_lists import common_length
 
 _CHECKPOINTS_PER_SLOT = 4
 # An idle sequence gives up its tail in pieces of at least this many tokens.
 _EVICTION_TOKENS = 256
-
-
-def common_length(a: "array[int]", b: "array[int]") -> int:
-    length = min(len(a), len(b))
-    if length == 0:
-        return 0
-    differs = np.frombuffer(a, np.intc, length) != np.frombuffer(b, np.intc, length)
-    first = int(differs.argmax())
-    return first if differs[first] else length
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +33,15 @@ class Entry:
     locked: bool = False
     # A prompt that agrees this far is the same conversation, so the rest may be overwritten.
     settled: int = 0
+    # Whether it has been offered to the spill since it last grew.
+    offered: bool = False
+
+    @property
+    def prefix(self) -> Prefix:
+        """The first checkpoint serves other conversations, and the last two serve this one."""
+        lengths = sorted(self.checkpoints)
+        kept = tuple(sorted({*lengths[:1], *lengths[-2:]}))
+        return Prefix(self.tokens[:], self.blend, kept, self.settled)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +54,8 @@ class Match:
 
 
 class PrefixCache:
-    def __init__(self, backend: Backend, checkpoint_bytes: int) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, checkpoint_bytes: int, spill: Spill | None) -> None:
+        self._backend, self._spill = backend, spill
         self._traits = backend.traits
         self._room = KvRoom(self._traits.slots, shares_copies=self._traits.shares_copies)
         self._checkpoint_bytes = checkpoint_bytes
@@ -73,6 +75,44 @@ class PrefixCache:
         best = max(usable, key=lambda e: (usable[e], not e.locked and agreed[e] >= e.settled))
         return Match(best, usable[best], max(agreed.values()), blend)
 
+    def recall(self, tokens: "array[int]", match: Match, needed: int, claimed: int) -> Match:
+        """A better match, from the spill. The request needs `needed` room, and others `claimed`."""
+        if not self._spill or len(tokens) - match.length <= LEAST_TOKENS // 2:
+            return match
+        saved, length = self._spill.best(tokens[:-1], match.blend)
+        idle = [entry for entry in self._entries if not entry.locked]
+        if saved is None or length - match.length < max(
+            LEAST_TOKENS // 2, len(saved.prefix.tokens) // 16
+        ):
+            return match
+        room = self._traits.kv_tokens - self._room.used([e.slot for e in self._entries if e.locked])
+        if max(len(saved.prefix.tokens), needed) + claimed > room:
+            return match
+        entry = min(idle, key=lambda other: bool(other.tokens))
+        self._drop(entry, 0)
+        self.evict(len(saved.prefix.tokens))
+        if (checkpoints := self._spill.load(saved, entry.slot)) is not None:
+            self.insert(entry, saved.prefix.tokens)
+            entry.checkpoints, entry.blend, entry.settled = checkpoints, match.blend, length
+            self._checkpoints += checkpoints.values()
+            self._truncate(entry, length)
+        return self.match(tokens, match.blend)
+
+    def save_one(self) -> bool:
+        """Spill the sequence used last among those that are worth it. False if there is none."""
+        for entry in reversed(self._entries):
+            is_new, entry.offered = not entry.offered, True
+            if is_new and self._spill and self._spill.lacks(prefix := entry.prefix):
+                self._spill.save(entry.slot, prefix, entry.checkpoints)
+                return True
+        return False
+
+    def save_all(self) -> None:
+        while self.save_one():
+            pass
+        if self._spill:
+            self._spill.finish()
+
     def spare(self, match: Match) -> int:
         """The room that would be left after locking `match`, were every idle entry evicted."""
         locked = [entry.slot for entry in self._entries if entry.locked]
@@ -85,10 +125,10 @@ class PrefixCache:
         others = [entry for entry in self._entries if not entry.locked and entry is not source]
         if not source.locked and (not others or self._is_spent(source, match)):
             entry = source
-            self._truncate(entry, length)
+            (self._truncate if length >= entry.settled else self._drop)(entry, length)
         else:
             entry = min(others, key=lambda other: bool(other.tokens))
-            self._truncate(entry, 0)
+            self._drop(entry, 0)
             if length:
                 self._copy(source, entry, length)
         entry.locked, entry.settled, entry.blend = True, settled, match.blend
@@ -99,6 +139,7 @@ class PrefixCache:
     def insert(self, entry: Entry, tokens: Sequence[int]) -> None:
         """Record tokens that the backend has fed."""
         entry.tokens.extend(tokens)
+        entry.offered = False
         self._room.grow(entry.slot, len(tokens))
         self._used_at_most += len(tokens)
 
@@ -126,7 +167,7 @@ class PrefixCache:
                 continue
             while entry.tokens and (lack := self._lack(tokens)) > 0:
                 length = max(0, len(entry.tokens) - max(lack, _EVICTION_TOKENS))
-                self._truncate(entry, self._usable(entry, length))
+                self._drop(entry, self._usable(entry, length))
         return self._lack(tokens) <= 0
 
     def _lack(self, tokens: int) -> int:
@@ -153,6 +194,13 @@ class PrefixCache:
         self._backend.copy(source.slot, target.slot, length, source.checkpoints.get(length))
         self._room.copy(source.slot, target.slot, length)
         self._inherit(target, source, length)
+
+    def _drop(self, entry: Entry, length: int) -> None:
+        """Truncate a sequence whose tail may yet be asked for."""
+        if self._spill and not entry.offered and len(entry.tokens) >= LEAST_TOKENS:
+            entry.offered = True
+            self._spill.rescue(entry.slot, entry.prefix, entry.checkpoints)
+        self._truncate(entry, length)
 
     def _truncate(self, entry: Entry, length: int) -> None:
         if length == len(entry.tokens):

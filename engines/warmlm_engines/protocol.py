@@ -1,21 +1,23 @@
 """What crosses the pipe between the server and a worker.
 
 Both ends import this, so it uses the standard library alone. The server sends a `ModelSpec`, then
-any number of `Job`, `Cancel`, `Attach` and `Detach`. The worker sends `Opened`, then `Loaded`; it
-answers each job with `Accepted` or `Refused`, and sends a `Step` for each step that made tokens.
-`Failed` is its last. A worker that is sent an `Errand` instead answers it once and ends.
+any number of `Job`, `Cancel`, `Attach` and `Detach`, and then `Close`. The worker sends `Opened`,
+then `Loaded`; it answers each job with `Accepted` or `Refused`, and sends a `Step` for each step
+that made tokens. `Failed` is its last. One that is sent an `Errand` answers it once and ends.
 """
 
 import pickle
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from warmlm_engines.weights import Adapter, AdapterFormat, Weights
 
 ENGINE_GROUP = "warmlm.engines"
 FRAME_HEADER = struct.Struct("<Q")
+# Each needs a row of logits.
+DRAFT_TOKENS_PER_STEP = 32
 
 Quantization = Literal["none", "q8", "q4"]
 Ending = Literal["stop", "length", "repetition", "grammar_too_complex"]
@@ -37,6 +39,18 @@ class Recipe:
 
 
 @dataclass(frozen=True, slots=True)
+class Placement:
+    """Where and how an engine runs a model. None leaves the choice to it."""
+
+    device: str = "auto"
+    gpu_layers: int | None = None
+    threads: int | None = None
+    flash_attention: bool | None = None
+    mmap: bool | None = None
+    mlock: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class ModelSpec:
     """The model that a worker serves, in the sizes that the memory budget has granted."""
 
@@ -53,7 +67,12 @@ class ModelSpec:
     # The estimate of all that it needs, and the part of that for the temporaries of a step.
     memory_bytes: int
     working_bytes: int
-    threads: int | None = None
+    placement: Placement = Placement()
+    # A fixed depth of drafts. None adapts it.
+    draft_tokens: int | None = None
+    # Where prefixes go when they leave the KV room.
+    spill_memory_bytes: int = 0
+    spill_disk_bytes: int = 0
 
     @property
     def weights(self) -> Weights:
@@ -152,6 +171,11 @@ class Detach:
 
 
 @dataclass(frozen=True, slots=True)
+class Close:
+    """Save the prefixes that are worth it, and end."""
+
+
+@dataclass(frozen=True, slots=True)
 class Attached:
     key: str
     fault: str | None = None
@@ -162,6 +186,7 @@ class Probe:
     """Ask for an engine's `Device`."""
 
     engine: str
+    device: str = "auto"
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +195,8 @@ class Device:
     # What a GPU lets us use, and whether that is apart from the system's memory.
     memory_bytes: int | None = None
     dedicated: bool = False
+    # Tells one such memory from another.
+    id: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -254,14 +281,15 @@ class Finish:
     reasoning_tokens: int
     cached_tokens: int
     forward_passes: int
+    drafted_tokens: int
+    accepted_tokens: int
     queue_seconds: float
     prefill_seconds: float
     decode_seconds: float
 
 
-@dataclass(frozen=True, slots=True)
-class Output:
-    """What one step added to one choice."""
+class Output(NamedTuple):
+    """What one step added to one choice. A tuple is several times faster to make and to pickle."""
 
     job: int
     choice: int
@@ -278,7 +306,7 @@ class Step:
 
 
 Errand = Probe | ExportModel | ExportAdapter
-Command = ModelSpec | Job | Cancel | Attach | Detach | Errand
+Command = ModelSpec | Job | Cancel | Attach | Detach | Close | Errand
 Event = Opened | Loaded | Failed | Accepted | Refused | Step | Attached | Device | Exported
 
 

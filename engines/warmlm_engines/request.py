@@ -3,8 +3,10 @@
 import time
 from array import array
 from collections.abc import Sequence
+from functools import cached_property
 
 from warmlm_engines.constraint import Constraint
+from warmlm_engines.lookup import Lookup
 from warmlm_engines.protocol import Ending, Finish, Job, Output
 from warmlm_engines.reply import Reply
 from warmlm_engines.sampling import Pick, Sampler
@@ -30,7 +32,7 @@ class Request:
         # Lengths at which another prompt may part from this one, and the last message's end.
         self.forks = set(boundaries)
         self.settled = max(boundaries, default=len(prompt) - 1)
-        self.forward_passes = 0
+        self.forward_passes = self.drafted_tokens = self.accepted_tokens = 0
         self.has_picked = False
         self.sampler: Sampler | None = None
 
@@ -49,6 +51,10 @@ class Request:
     def tokens_left(self) -> int:
         return self._reply.tokens_left
 
+    @cached_property
+    def lookup(self) -> Lookup:
+        return Lookup(self.tokens)
+
     def start(self, cached_tokens: int, logits_width: int) -> None:
         """Note that the request has left the queue. Resuming after a pause changes nothing."""
         if self.sampler is not None:
@@ -63,8 +69,8 @@ class Request:
         )
         self.sampler.restrict(self._reply.allowed())
 
-    def accept(self, pick: Pick) -> Output:
-        """Take a picked token and all that it forces, which the next run then feeds together."""
+    def accept(self, pick: Pick) -> bool:
+        """Take a picked token and all that it forces, to be fed together. True if more follow."""
         assert self.sampler is not None
         if not self.has_picked:
             self.has_picked, self._first_token = True, time.perf_counter()
@@ -75,6 +81,10 @@ class Request:
             self.tokens.append(token)
             self.sampler.accept(token)
         self.sampler.restrict(reply.allowed())
+        return not reply.ending
+
+    def output(self) -> Output:
+        reply = self._reply
         finish = self._finish(reply.ending) if reply.ending else None
         return Output(self.job, self._choice, *reply.take(), reply.tokens_left, finish)
 
@@ -85,6 +95,8 @@ class Request:
             reasoning_tokens=self._reply.reasoning_tokens,
             cached_tokens=self._cached_tokens,
             forward_passes=self.forward_passes,
+            drafted_tokens=self.drafted_tokens,
+            accepted_tokens=self.accepted_tokens,
             queue_seconds=self._started - self._arrived,
             prefill_seconds=self._first_token - self._started,
             decode_seconds=time.perf_counter() - self._first_token,

@@ -1,9 +1,10 @@
-"""From logits to a token: one choice's sampling state, and the pick on the host.
+"""One choice's sampling state.
 
 The order is that of transformers: penalties and bias, temperature, top-k, top-p, min-p.
 """
 
-import math
+from array import array
+from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ Mask = NDArray[np.bool_]
 
 # Below this a temperature means greedy, and dividing by it could overflow.
 _COLDEST = 1e-5
-_GROUP_SIZE = 32
+_DRAWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +30,28 @@ class Pick:
     alternatives: tuple[tuple[int, float], ...] = ()
 
 
+class Sparse:
+    """Numbers for a few tokens, so that a pick need not touch the whole vocabulary for them."""
+
+    def __init__(self) -> None:
+        self.tokens, self.values = array("i"), array("f")
+        self._places: dict[int, int] = {}
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def add(self, token: int, value: float = 0) -> None:
+        if (place := self._places.setdefault(token, len(self.tokens))) == len(self.tokens):
+            self.tokens.append(token)
+            self.values.append(0)
+        self.values[place] += value
+
+
 class Sampler:
     """Holds what a pick depends on besides the logits, in a form that any device can apply.
 
-    Each token costs one draw from the choice's own generator, so a seeded reply does not depend
-    on what else is in the batch, or on being paused.
+    Each place in the reply has one draw from the choice's own generator. So a seeded reply does
+    not depend on what else is in the batch, on being paused, or on drafts.
     """
 
     def __init__(
@@ -48,28 +66,29 @@ class Sampler:
         self.greedy = options.temperature < _COLDEST or options.top_k == 1
         seed = None if options.seed is None else [options.seed % 2**64, choice]
         self._random = np.random.default_rng(seed)
+        self._draws = deque[float]()
         self._generated: set[int] = set()
         self._width = width
+        self._counts = bool(options.frequency_penalty or options.presence_penalty)
+        # Whether a token changes the picks after it, other than through the model.
+        self.remembers = self._counts or options.repetition_penalty != 1
         # The tokens that may be picked next, or None for all.
         self.allowed: Mask | None = None
 
         # Added to the logits: bias, bans, and the frequency and presence penalties so far.
-        self.offsets: Floats | None = None
-        if banned or options.logit_bias or options.frequency_penalty or options.presence_penalty:
-            self.offsets = np.zeros(width, np.float32)
-            for token, bias in options.logit_bias:
-                self.offsets[token] = bias
-            self.offsets[list(banned)] = -np.inf
+        self.offsets = Sparse()
+        for token, offset in (*options.logit_bias, *((token, -np.inf) for token in banned)):
+            self.offsets.add(token, offset)
+        # The repetition penalty divides their logits if positive, and multiplies them if not.
+        self.repeated = Sparse()
+        for token in set(prompt) if options.repetition_penalty != 1 else ():
+            self.repeated.add(token)
 
-        # Divides positive logits and multiplies negative ones: the repetition penalty, or 1.
-        self.divisors: Floats | None = None
-        if options.repetition_penalty != 1:
-            self.divisors = np.ones(width, np.float32)
-            self.divisors[np.asarray(prompt, np.intp)] = options.repetition_penalty
-
-    def draw(self) -> float:
-        """A number in (0, 1], so that a token of no weight is never reached."""
-        return 1 - self._random.random()
+    def draw(self, ahead: int = 0) -> float:
+        """For the next token, or a later one. In (0, 1], so that no weightless token is reached."""
+        while len(self._draws) <= ahead:
+            self._draws.extend((1 - self._random.random(_DRAWS_AT_ONCE)).tolist())
+        return self._draws[ahead]
 
     def restrict(self, allowed: Mask | None) -> None:
         if allowed is not None and len(allowed) < self._width:
@@ -77,71 +96,11 @@ class Sampler:
         self.allowed = allowed
 
     def accept(self, token: int) -> None:
-        if self.offsets is not None:
-            self.offsets[token] -= self.options.frequency_penalty
-            if token not in self._generated:
-                self.offsets[token] -= self.options.presence_penalty
-                self._generated.add(token)
-        if self.divisors is not None:
-            self.divisors[token] = self.options.repetition_penalty
-
-
-def pick(logits: Floats, sampler: Sampler) -> Pick:
-    if math.isnan(logits[0]):
-        raise ArithmeticError("the model's logits are not numbers; its weights may be damaged")
-    scores = logits
-    if sampler.divisors is not None:
-        scores = np.where(scores > 0, scores / sampler.divisors, scores * sampler.divisors)
-    if sampler.offsets is not None:
-        scores = scores + sampler.offsets
-    if sampler.allowed is not None:
-        scores = np.where(sampler.allowed, scores, -np.inf)
-    token = int(scores.argmax()) if sampler.greedy else _sample(scores, sampler)
-
-    count = sampler.options.top_logprobs
-    if count is None:
-        return Pick(token)
-    shifted = logits - logits.max()
-    logprobs = shifted - np.log(np.exp(shifted).sum())
-    best = _largest(logprobs, count).tolist()
-    return Pick(token, float(logprobs[token]), tuple((i, float(logprobs[i])) for i in best))
-
-
-def _sample(scores: Floats, sampler: Sampler) -> int:
-    options = sampler.options
-    tokens = None
-    if 0 < options.top_k < len(scores):
-        tokens = _largest(scores, options.top_k)
-        scores = scores[tokens]
-    # The best token weighs 1, which makes min-p a plain threshold.
-    weights = np.exp((scores - scores.max()) / options.temperature)
-
-    if options.top_p < 1:
-        total = weights.sum()
-        if tokens is None:
-            # All tokens lighter than this weigh less together than the tail, so need no sorting.
-            tokens = np.flatnonzero(weights >= min(1, total * (1 - options.top_p) / len(weights)))
-            tokens = tokens[np.argsort(-weights[tokens])]
-            weights = weights[tokens]
-        weights = weights[: np.searchsorted(weights.cumsum(), options.top_p * total) + 1]
-    if options.min_p:
-        weights[weights < options.min_p] = 0
-
-    cumulative = weights.cumsum(dtype=np.float64)
-    index = int(np.searchsorted(cumulative, sampler.draw() * cumulative[-1]))
-    return index if tokens is None else int(tokens[index])
-
-
-def _largest(scores: Floats, count: int) -> NDArray[np.intp]:
-    """The places of the `count` largest scores, largest first."""
-    if count == 0:
-        return np.empty(0, np.intp)
-    # At least `count` scores reach the count-th largest of the groups' maxima, and few more do.
-    # Finding those is several times faster than partitioning a whole vocabulary.
-    groups = len(scores) // _GROUP_SIZE
-    floor = np.finfo(np.float32).min
-    if groups >= count:
-        maxima = scores[: groups * _GROUP_SIZE].reshape(_GROUP_SIZE, groups).max(axis=0)
-        floor = max(floor, np.partition(maxima, -count)[-count])
-    places = np.flatnonzero(~(scores < floor))
-    return places[np.argsort(-scores[places], kind="stable")[:count]]
+        self.draw()
+        self._draws.popleft()
+        if self._counts:
+            presence = 0 if token in self._generated else self.options.presence_penalty
+            self.offsets.add(token, -self.options.frequency_penalty - presence)
+            self._generated.add(token)
+        if self.options.repetition_penalty != 1:
+            self.repeated.add(token)

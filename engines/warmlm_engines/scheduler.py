@@ -3,10 +3,14 @@
 import time
 from collections.abc import Iterable
 
-from warmlm_engines.backend import Backend, Run
-from warmlm_engines.prefix_cache import Entry, Match, PrefixCache, common_length
+from warmlm_engines.backend import Backend, Checkpoint, Run
+from warmlm_engines.drafts import Drafts
+from warmlm_engines.prefix_cache import Entry, Match, PrefixCache
 from warmlm_engines.protocol import Output
 from warmlm_engines.request import Request
+from warmlm_engines.sampling import Pick
+from warmlm_engines.spill import Spill
+from warmlm_engines.token_lists import common_length
 from warmlm_engines.turns import Turns
 
 # A shared prefix shorter than this is cheaper to compute again than to wait or checkpoint for.
@@ -25,11 +29,20 @@ class Scheduler:
     has none while it waits for room, or for another request to compute a prefix that they share.
     """
 
-    def __init__(self, backend: Backend, parallel: int, checkpoint_bytes: int) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        parallel: int,
+        checkpoint_bytes: int,
+        draft_tokens: int | None,
+        spill: Spill | None,
+    ) -> None:
         self._backend = backend
         self._traits = backend.traits
         self._parallel = parallel
-        self._cache = PrefixCache(backend, checkpoint_bytes)
+        self.cache = PrefixCache(backend, checkpoint_bytes, spill)
+        self._spill = spill
+        self._drafts = Drafts(draft_tokens) if draft_tokens != 0 else None
         self._requests: list[Request] = []
         self._entries: dict[Request, Entry] = {}
         self._turns = Turns()
@@ -50,26 +63,81 @@ class Scheduler:
     def step(self) -> list[Output]:
         self._admit()
         runs = self._plan()
-        while not self._cache.evict(sum(len(run.tokens) for run in runs.values())):
+        while not self.cache.evict(sum(len(run.tokens) for run in runs.values())):
             self._pause(self._running()[-1])
             runs = self._plan()
 
         started = time.perf_counter()
+        fed = sum(len(run.tokens) for run in runs.values())
+        # Beside a prompt, a pass is busy enough.
+        drafts = (
+            self._drafts if all(r.has_picked and run.sampler for r, run in runs.items()) else None
+        )
+        fallbacks = self._add_drafts(drafts, runs, fed) if drafts else {}
         picks = self._backend.run(list(runs.values()))
-        self._pace(sum(len(run.tokens) for run in runs.values()), time.perf_counter() - started)
-
         outputs = []
         for request, run in runs.items():
-            entry = self._entries[request]
-            self._cache.insert(entry, run.tokens)
-            request.forward_passes += 1
-            if len(entry.tokens) in request.forks:
-                self._cache.checkpoint(entry)
-            if run.slot in picks:
-                outputs.append(request.accept(picks[run.slot]))
-                if outputs[-1].finish:
-                    self._remove(request)
+            if output := self._settle(request, run, picks.get(run.slot), fallbacks.get(request)):
+                outputs.append(output)
+
+        seconds, drafted = time.perf_counter() - started, sum(len(r.draft) for r in runs.values())
+        self._pace(fed + drafted, seconds)
+        if drafts:
+            drafts.observe(len(runs), fed, drafted, seconds)
         return outputs
+
+    def _add_drafts(
+        self, drafts: Drafts, runs: dict[Request, Run], fed: int
+    ) -> dict[Request, Checkpoint]:
+        """Returns what to go back to, where the backend cannot just drop a rejected draft."""
+        drops = self._traits.drops_drafts
+        # Going back means feeding the run again, so it must be short.
+        most = {
+            r: r.tokens_left - 1 if drops or len(run.tokens) == 1 else 0 for r, run in runs.items()
+        }
+        chosen = drafts.choose(most, self._traits.step_tokens - fed)
+        if not chosen or not self.cache.evict(fed + sum(map(len, chosen.values()))):
+            return {}
+        for request, draft in chosen.items():
+            runs[request].draft = draft
+        return {} if drops else {r: self._backend.checkpoint(runs[r].slot) for r in chosen}
+
+    def _settle(
+        self, request: Request, run: Run, pick: Pick | None, fallback: Checkpoint | None
+    ) -> Output | None:
+        """Give a request its picks, and record what its sequence now holds."""
+        entry, end = self._entries[request], run.start + len(run.tokens)
+        request.forward_passes += 1
+        if pick and run.draft:
+            end += (accepted := self._verify(request, run, pick))
+            if accepted < len(run.draft):
+                end = run.start if fallback else end
+                self._backend.truncate(run.slot, end, fallback)
+        elif pick:
+            request.accept(pick)
+        self.cache.insert(entry, request.tokens[run.start : end])
+        if end in request.forks:
+            self.cache.checkpoint(entry)
+        output = request.output() if pick else None
+        if output and output.finish:
+            self._remove(request)
+        return output
+
+    def _verify(self, request: Request, run: Run, pick: Pick) -> int:
+        """Pick on while the picks are the draft's tokens. So they are what they would have been."""
+        first, accepted = len(request.tokens), 0
+        while True:
+            goes_on = request.accept(pick)
+            made = len(request.tokens) - first
+            while accepted < min(made, len(run.draft)):
+                if request.tokens[first + accepted] != run.draft[accepted]:
+                    break
+                accepted += 1
+            if accepted < made or not goes_on:
+                request.drafted_tokens += len(run.draft)
+                request.accepted_tokens += accepted
+                return accepted
+            pick = self._backend.pick_after(run, accepted)
 
     def _running(self) -> list[Request]:
         return [request for request in self._requests[: self._parallel] if request in self._entries]
@@ -78,14 +146,15 @@ class Scheduler:
         for request in self._requests[: self._parallel]:
             if request in self._entries:
                 continue
-            match = self._cache.match(request.tokens, request.blend)
+            match = self.cache.match(request.tokens, request.blend)
             if self._waits_for_prefix(request, match):
                 continue
             claimed = sum(_claim(r, len(entry.tokens)) for r, entry in self._entries.items())
-            if claimed + _claim(request, match.length) > self._cache.spare(match):
+            if claimed + _claim(request, match.length) > self.cache.spare(match):
                 # Nobody overtakes it, or a long prompt could wait for ever.
                 return
-            self._entries[request] = self._cache.lock(match, request.settled)
+            match = self.cache.recall(request.tokens, match, _claim(request, 0), claimed)
+            self._entries[request] = self.cache.lock(match, request.settled)
             request.start(match.length, self._traits.vocabulary_size)
             # Prompts have parted here once without a checkpoint to use, and may do so again.
             _expect_fork(request, match.agreement, near=match.length)
@@ -140,11 +209,13 @@ class Scheduler:
 
     def _pace(self, tokens: int, seconds: float) -> None:
         self._turns.spend(seconds)
+        if self._spill:
+            self._spill.earn(seconds)
         if tokens >= _SMALLEST_CHUNK:
             self._chunk = max(_SMALLEST_CHUNK, int(tokens * _STEP_SECONDS / seconds))
 
     def _pause(self, request: Request) -> None:
-        self._cache.unlock(self._entries.pop(request))
+        self.cache.unlock(self._entries.pop(request))
 
     def _remove(self, request: Request) -> None:
         self._requests.remove(request)

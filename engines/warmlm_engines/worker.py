@@ -5,17 +5,19 @@ import os
 import threading
 from dataclasses import dataclass
 from importlib.metadata import entry_points
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import NoReturn
 
 from warmlm_engines.backend import Backend, Engine
 from warmlm_engines.intake import Intake
 from warmlm_engines.pipe import Pipe
+from warmlm_engines.prefix_files import PrefixFiles
 from warmlm_engines.protocol import (
     ENGINE_GROUP,
     Attach,
     Attached,
     Cancel,
+    Close,
     Detach,
     Device,
     Errand,
@@ -32,10 +34,13 @@ from warmlm_engines.protocol import (
 )
 from warmlm_engines.request import Request
 from warmlm_engines.scheduler import Scheduler
+from warmlm_engines.spill import Spill
 from warmlm_engines.weights import Adapter
 
 # Tokenising a long unbroken run of characters recurses deeply in llama.cpp.
 _INTAKE_STACK_BYTES = 512 * 2**20
+# Saving a prefix holds up a request that arrives meanwhile, so it waits for a lull.
+_LULL_SECONDS = 0.3
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +49,7 @@ class _ReadAdapter:
     contents: object
 
 
-_Work = list[Request] | Cancel | _ReadAdapter | Detach
+_Work = list[Request] | Cancel | _ReadAdapter | Detach | Close
 
 
 class _Worker:
@@ -62,19 +67,40 @@ class _Worker:
         threading.Thread(target=self._listen, args=[Intake(tokenizer, self._spec.context)]).start()
         threading.stack_size(0)
         backend = self._engine.load(self._spec)
-        scheduler = Scheduler(backend, self._spec.parallel, self._spec.checkpoint_bytes)
+        spec, spill = self._spec, self._spill(backend)
+        scheduler = Scheduler(
+            backend, spec.parallel, spec.checkpoint_bytes, spec.draft_tokens, spill
+        )
         self._pipe.send(Loaded())
 
         while True:
             while scheduler.idle or not self._inbox.empty():
-                self._take(self._inbox.get(), scheduler, backend)
+                self._take(self._next_work(scheduler), scheduler, backend)
             if outputs := scheduler.step():
                 self._pipe.send(Step(tuple(outputs)))
+
+    def _spill(self, backend: Backend) -> Spill | None:
+        spec, state_format = self._spec, backend.traits.state_format
+        if not (state_format and (spec.spill_disk_bytes or spec.spill_memory_bytes)):
+            return None
+        files = PrefixFiles(spec, state_format) if spec.spill_disk_bytes else None
+        return Spill(backend, files, spec.spill_memory_bytes)
+
+    def _next_work(self, scheduler: Scheduler) -> _Work:
+        while True:
+            try:
+                return self._inbox.get(timeout=_LULL_SECONDS)
+            except Empty:
+                if not scheduler.cache.save_one():
+                    return self._inbox.get()
 
     def _take(self, work: _Work, scheduler: Scheduler, backend: Backend) -> None:
         match work:
             case Cancel(job):
                 scheduler.cancel(job)
+            case Close():
+                scheduler.cache.save_all()
+                os._exit(0)
             case Detach(key):
                 backend.detach(key)
             case _ReadAdapter(key, contents):
@@ -115,8 +141,8 @@ def _engine(name: str) -> Engine:
 
 def _run(errand: Errand) -> Device | Exported:
     match errand:
-        case Probe(engine):
-            return _engine(engine).device()
+        case Probe(engine, device):
+            return _engine(engine).device(device)
         case ExportModel(engine):
             _engine(engine).export(errand)
         case ExportAdapter():

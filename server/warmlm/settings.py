@@ -3,12 +3,14 @@
 import difflib
 import os
 import re
+import sys
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ByteSize,
@@ -21,8 +23,16 @@ from pydantic import (
 
 from warmlm.errors import SettingsError
 from warmlm.units import parse_seconds
-from warmlm_engines.protocol import Quantization
+from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP, Placement, Quantization
 
+
+def _has_a_unit(size: ByteSize) -> ByteSize:
+    if 0 < size < 10**6:
+        raise ValueError(f'{size} bytes is too little; write a size such as "12GB"')
+    return size
+
+
+Size = Annotated[ByteSize, AfterValidator(_has_a_unit)]
 Tokens = Annotated[int, Field(ge=2, le=2**24)]
 Seconds = Annotated[float, BeforeValidator(parse_seconds), Field(gt=0, le=1e9)]
 
@@ -39,15 +49,9 @@ class _Table(BaseModel):
 class ServerSettings(_Table):
     host: str = Field("127.0.0.1", min_length=1)
     port: int = Field(8081, ge=0, le=65535)
-    memory_budget: ByteSize | None = None
+    memory_budget: Annotated[Size, Field(gt=0)] | None = None
     adapter_folders: tuple[Path, ...] = ()
-
-    @field_validator("memory_budget")
-    @classmethod
-    def _has_a_unit(cls, size: ByteSize | None) -> ByteSize | None:
-        if size is not None and size < 10**6:
-            raise ValueError(f'{size} bytes is too little; write a size such as "12GB"')
-        return size
+    prefix_cache_disk: Size = ByteSize(10**10)
 
 
 class ModelSettings(_Table):
@@ -61,6 +65,14 @@ class ModelSettings(_Table):
     quantize: Quantization | None = None
     kv_cache: Literal["f16"] = "f16"
     threads: int | None = Field(None, ge=1, le=512)
+    batch_tokens: int | None = Field(None, ge=32, le=16_384)
+    flash_attention: bool | None = None
+    device: str = Field("auto", min_length=1)
+    gpu_layers: int | None = Field(None, ge=0, le=10_000)
+    mmap: bool | None = None
+    mlock: bool | None = None
+    draft_tokens: int | None = Field(None, ge=0, le=DRAFT_TOKENS_PER_STEP)
+    prefix_cache_ram: Size | None = None
     aliases: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     preload: bool = True
     pinned: bool = False
@@ -69,10 +81,20 @@ class ModelSettings(_Table):
     default_adapter: str | None = None
     fuse: bool = False
 
+    @property
+    def placement(self) -> Placement:
+        return Placement(
+            self.device, self.gpu_layers, self.threads, self.flash_attention, self.mmap, self.mlock
+        )
+
     @model_validator(mode="after")
     def _one_context_fits(self) -> Self:
         if self.context and self.kv_tokens and self.kv_tokens < self.context:
             raise ValueError(f"kv_tokens ({self.kv_tokens}) is less than context ({self.context})")
+        if self.batch_tokens and self.batch_tokens <= self.parallel:
+            raise ValueError(f"batch_tokens must be more than parallel ({self.parallel})")
+        if self.prefix_cache_ram and sys.platform != "linux":
+            raise ValueError("prefix_cache_ram needs Linux; raise kv_tokens instead")
         return self
 
     @field_validator("adapters")

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.adapters import STYLES, merged
 from tests.support.driving import Driver
-from tests.support.loading import distribution, engine, feed, load, reporting, spec
+from tests.support.loading import distribution, engine, feed, load, reporting, spec, spill_for
 from tests.support.tiny_models import CONFIGS, WINDOW
 from warmlm_engines.backend import Run
 from warmlm_engines.protocol import Sampling
@@ -112,6 +112,45 @@ def test_a_fused_adapter_agrees_with_peft_merged(engine_name, name, published, h
     backend, tokens = load(engine_name, path, home, fused=lora(name).folder), text(0, 30)
     expected = merged(tiny(name), (lora(name), 1)).logprobs(tokens)[-1]
     assert abs(feed(backend, 0, 0, tokens) - expected).max() < TOLERANCE[engine_name]
+
+
+def test_drafts_are_accepted_and_rejected_and_change_no_logits(
+    engine_name, name, published, home, tiny
+):
+    path = published(engine_name, name)
+    tokenizer = engine(engine_name).tokenizer(spec(engine_name, path, home))
+    d = Driver(load(engine_name, path, home), tokenizer, draft_tokens=3)
+    # With two likely tokens the text repeats itself, but only by chance.
+    bias = tuple((token, 30) for letter in "qz" for token in tokenizer.encode(letter))
+    for seed in range(3):
+        d.add("zq" * (5 + 9 * seed), 60, Sampling(2, logit_bias=bias, seed=seed, top_logprobs=0))
+    d.drain()
+    for job, (request,) in enumerate(d.requests):
+        made = [entry.logprob for output in d.outputs[job, 0] for entry in output.logprobs]
+        tokens, finish = list(request.tokens), d.finish(job)
+        expected = tiny(name).logprobs(tokens[:-1])[np.arange(len(tokens) - 1), tokens[1:]]
+        np.testing.assert_allclose(made, expected[-60:], atol=TOLERANCE[engine_name])
+        assert 0 < finish.accepted_tokens < finish.drafted_tokens
+        assert finish.forward_passes < 60
+
+
+def test_a_prompt_saved_by_one_backend_continues_in_another(
+    engine_name, name, published, home, tiny, tmp_path
+):
+    path, sampling = published(engine_name, name), Sampling(temperature=0, top_logprobs=0)
+    tokenizer = engine(engine_name).tokenizer(spec(engine_name, path, home))
+    opener = "<|turn>" if name == "gemma4" else "<|im_start|>"
+    system = opener + "".join(Random(0).choices("qzxjvk", k=300))
+    for question in ("first", "other"):
+        backend = load(engine_name, path, home)
+        spill = spill_for(backend, spec(engine_name, path, tmp_path))
+        d = Driver(backend, tokenizer, boundary=opener, spill=spill)
+        job = d.run(f"{system}{opener}{question}{opener}", 3, sampling)
+        d.scheduler.cache.save_all()
+    assert d.finish(job).cached_tokens > 256
+    tokens = list(d.requests[job][0].tokens)
+    expected = tiny(name).logprobs(tokens[:-1])[-1, tokens[-1]]
+    assert abs(d.outputs[job, 0][-1].logprobs[0].logprob - expected) < TOLERANCE[engine_name]
 
 
 @pytest.mark.parametrize("room", [400, 1024])

@@ -6,8 +6,9 @@ import pytest
 import torch
 from transformers import generation
 
-from warmlm_engines import sampling
+from tests.support import loading
 from warmlm_engines.mlx import sampling as mlx_sampling
+from warmlm_engines.picking import Picker
 from warmlm_engines.protocol import Sampling
 from warmlm_engines.sampling import Sampler
 
@@ -18,7 +19,7 @@ PROMPT = [int(LOGITS.argmax()), 3, 4, int(LOGITS.argmin())]
 @pytest.fixture(params=["host", "mlx"])
 def pick(request):
     if request.param == "host":
-        return sampling.pick
+        return loading.pick
     return lambda logits, sampler: mlx_sampling.pick(mx.array(logits), sampler).resolve()
 
 
@@ -41,31 +42,57 @@ def reply(pick, logits, length, banned=(), choice=0, **options):
         {"top_k": 500},
         {"top_p": 0.7},
         {"min_p": 0.2},
+        {"min_p": 0.002, "top_p": 0.98},
         {"repetition_penalty": 1.8},
         {"temperature": 1.7, "top_k": 20, "top_p": 0.8, "min_p": 0.25, "repetition_penalty": 1.2},
     ],
     ids=str,
 )
-def test_the_distribution_is_the_references(pick, options):
-    wanted = Sampling(**options)
-    processors = generation.LogitsProcessorList(
-        [
-            generation.RepetitionPenaltyLogitsProcessor(wanted.repetition_penalty),
-            generation.TemperatureLogitsWarper(wanted.temperature),
-            generation.TopKLogitsWarper(wanted.top_k or 50),
-            generation.TopPLogitsWarper(wanted.top_p),
-            generation.MinPLogitsWarper(wanted.min_p),
-        ]
-    )
-    expected = processors(torch.tensor([PROMPT]), torch.tensor(LOGITS)[None]).softmax(-1)[0].numpy()
+class TestTheDistribution:
+    @staticmethod
+    def check(pick, logits, options):
+        wanted = Sampling(**options)
+        processors = generation.LogitsProcessorList(
+            [
+                generation.RepetitionPenaltyLogitsProcessor(wanted.repetition_penalty),
+                generation.TemperatureLogitsWarper(wanted.temperature),
+                generation.TopKLogitsWarper(wanted.top_k or len(logits)),
+                generation.TopPLogitsWarper(wanted.top_p),
+                generation.MinPLogitsWarper(wanted.min_p),
+            ]
+        )
+        scores = processors(torch.tensor([PROMPT]), torch.tensor(logits)[None])
+        expected = scores.softmax(-1)[0].numpy()
 
-    # Evenly spaced draws give each token its share to within one draw.
-    draws = 1000
-    sampler = Sampler(wanted, len(LOGITS), PROMPT)
-    sampler.draw = iter((np.arange(draws) + 0.5) / draws).__next__
-    counts = np.bincount([pick(LOGITS, sampler).token for _ in range(draws)], minlength=50)
-    np.testing.assert_allclose(counts, expected * draws, atol=1.01)
-    assert not counts[expected == 0].any()
+        # Evenly spaced draws give each token its share to within one draw.
+        draws, sampler, tokens = 1000, Sampler(wanted, len(logits), PROMPT), []
+        for draw in (np.arange(draws) + 0.5) / draws:
+            sampler.draw = lambda ahead=0, draw=float(draw): draw
+            tokens.append(pick(logits, sampler).token)
+        counts = np.bincount(tokens, minlength=len(logits))
+        np.testing.assert_allclose(counts, expected * draws, atol=1.01)
+        assert not counts[expected == 0].any()
+        # Rare tokens get less than a draw each, so they are judged in bands of rank.
+        bands = np.array_split(np.argsort(-expected), 8)
+        for band in bands:
+            mean = expected[band].sum() * draws
+            assert abs(counts[band].sum() - mean) < 2 + 4 * np.sqrt(mean * (1 - mean / draws) + 1)
+
+    def test_is_the_references(self, pick, options):
+        self.check(pick, LOGITS, options)
+
+    @pytest.mark.parametrize("spread", [0.5, 2.5, 6], ids=["flat", "long-tailed", "peaked"])
+    def test_is_the_references_on_a_large_vocabulary(self, options, spread):
+        logits = np.random.default_rng(1).normal(0, spread, 5003).astype(np.float32)
+        self.check(loading.pick, logits, options)
+
+
+def test_rows_that_are_picked_together_get_what_they_would_alone():
+    rows = np.random.default_rng(0).normal(0, 3, (5, 5003)).astype(np.float32)
+    options = [{"top_k": 5}, {"top_k": 100}, {}, {"temperature": 0}, {"top_p": 0.9}]
+    for seed in range(20):
+        samplers = [Sampler(Sampling(seed=seed, **own), 5003) for own in options]
+        assert Picker(rows.copy(), samplers).picks() == list(map(loading.pick, rows, samplers))
 
 
 @pytest.mark.parametrize("count", [1, 20, 200])
@@ -78,12 +105,12 @@ def test_the_best_tokens_of_a_large_vocabulary_are_exact(pick, count):
 
 def test_logits_that_are_not_numbers_are_an_error_on_the_host():
     with pytest.raises(ArithmeticError, match="not numbers"):
-        sampling.pick(LOGITS * np.nan, Sampler(Sampling(), len(LOGITS)))
+        loading.pick(LOGITS * np.nan, Sampler(Sampling(), len(LOGITS)))
 
 
 def test_draws_are_uniform():
     sampler = Sampler(Sampling(seed=0), 1)
-    counts, _ = np.histogram([sampler.draw() for _ in range(10_000)], 10, (0, 1))
+    counts, _ = np.histogram([sampler.draw(ahead) for ahead in range(10_000)], 10, (0, 1))
     assert abs(counts - 1000).max() < 100
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.driving import Driver
-from tests.support.scripted import ByteTokenizer, ScriptedBackend
+from tests.support.scripted import ByteTokenizer, ScriptedBackend, habitual_logits
 from warmlm_engines import scheduler
 from warmlm_engines.protocol import Sampling
 
@@ -20,9 +20,9 @@ SLACK = 16
 BLENDS = [(("a", 1.0),), (("a", 0.5),), (("b", 1.0),), (("a", 1.0), ("b", 1.0))]
 
 
-def driver(parallel=4, checkpoint_bytes=2**30, **traits):
+def driver(parallel=4, checkpoint_bytes=2**30, draft_tokens=0, **traits):
     backend = ScriptedBackend(slots=parallel + 2, **traits)
-    return Driver(backend, ByteTokenizer(), parallel, checkpoint_bytes)
+    return Driver(backend, ByteTokenizer(), parallel, checkpoint_bytes, draft_tokens=draft_tokens)
 
 
 def alone(text, *args, choice=0, **options):
@@ -199,7 +199,8 @@ def test_checkpoints_past_their_memory_are_dropped_oldest_first():
 def test_under_random_load_every_request_ends_once_with_the_reply_it_would_get_alone(kind, seed):
     random = Random(seed)
     room = random.choice([260, 400, 2000])
-    kind = kind | {"mixes_adapters": seed % 2 == 0}
+    kind = kind | {"mixes_adapters": seed % 2 == 0, "draft_tokens": (0, 5, None)[seed % 3]}
+    kind |= {"drops_drafts": kind["rewinds"] or seed % 4 < 2, "logits": habitual_logits}
     d = driver(random.randint(1, 5), random.choice([0, 500]), kv_tokens=room, **kind)
     prompts, asked, cancelled = ["|"], {}, set()
     for _ in range(30):
@@ -217,7 +218,7 @@ def test_under_random_load_every_request_ends_once_with_the_reply_it_would_get_a
     d.drain()
 
     for job, (ask, options) in asked.items():
-        fresh = driver()
+        fresh = driver(logits=habitual_logits)
         reference = fresh.run(*ask, **options)
         for choice in range(options["choices"]):
             finishes = sum(bool(output.finish) for output in d.outputs[job, choice])

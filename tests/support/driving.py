@@ -8,9 +8,18 @@ from warmlm_engines.scheduler import Scheduler
 
 
 class Driver:
-    def __init__(self, backend, tokenizer, parallel=4, checkpoint_bytes=2**30, boundary="|"):
+    def __init__(
+        self,
+        backend,
+        tokenizer,
+        parallel=4,
+        checkpoint_bytes=2**30,
+        boundary="|",
+        draft_tokens=0,
+        spill=None,
+    ):
         self.backend = backend
-        self.scheduler = Scheduler(backend, parallel, checkpoint_bytes)
+        self.scheduler = Scheduler(backend, parallel, checkpoint_bytes, draft_tokens, spill)
         self.requests = []
         self.outputs = defaultdict(list)
         self._intake = Intake(tokenizer, backend.traits.kv_tokens)

@@ -1,5 +1,6 @@
 """A real backend in the test's own process."""
 
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 
@@ -9,8 +10,11 @@ from warmlm.store.adapter import read_adapter
 from warmlm.store.adapter_fit import fit_adapter
 from warmlm.store.card import read_card
 from warmlm_engines.backend import Run
-from warmlm_engines.protocol import ENGINE_GROUP, ModelSpec, Recipe, Sampling
+from warmlm_engines.picking import Picker
+from warmlm_engines.prefix_files import PrefixFiles
+from warmlm_engines.protocol import ENGINE_GROUP, ModelSpec, Placement, Recipe, Sampling
 from warmlm_engines.sampling import Sampler
+from warmlm_engines.spill import Spill
 
 
 @cache
@@ -36,7 +40,7 @@ def spec(engine_name, path, home, kv_tokens=1024, **options):
         recipe(path, **options),
         home,
         step_tokens=step_tokens,
-        threads=1,
+        placement=Placement(threads=1),
         **sizes,
         **memory,
     )
@@ -49,6 +53,15 @@ def load(engine_name, path, home, kv_tokens=1024, adapters=None, **options):
     for key, adapter in (adapters or {}).items():
         backend.attach(key, engine(engine_name).read_adapter(wanted, fitted(adapter, path)))
     return backend
+
+
+def spill_for(backend, wanted, disk=10**9, memory=0):
+    files = PrefixFiles(replace(wanted, spill_disk_bytes=disk), backend.traits.state_format)
+    return Spill(backend, files if disk else None, memory)
+
+
+def pick(logits, sampler):
+    return Picker(logits[None].copy(), [sampler]).picks()[0]
 
 
 def reporting(backend, slot, start, tokens, blend=()):

@@ -5,6 +5,7 @@ token, so any wrong reuse of state changes what follows.
 """
 
 import os
+import pickle
 import time
 import zlib
 from array import array
@@ -13,8 +14,8 @@ import numpy as np
 
 from warmlm_engines.backend import Checkpoint, Traits
 from warmlm_engines.json_tokenizer import JsonTokenizer
+from warmlm_engines.picking import Picker
 from warmlm_engines.protocol import Device, LoadError, Vocabulary
-from warmlm_engines.sampling import pick
 from warmlm_engines.tokenizer import Tokenizer
 
 
@@ -42,10 +43,18 @@ def hashed_logits(tokens, width):
     return np.random.default_rng(seed).normal(size=width).astype(np.float32)
 
 
+def habitual_logits(tokens, width):
+    """Each token has a likely successor, so that drafts are often right and often not."""
+    logits = hashed_logits(tokens, width)
+    logits[ord("a") + tokens[-1] * 3 % 7] += 7
+    return logits
+
+
 class ScriptedBackend:
     def __init__(self, logits=hashed_logits, **traits):
         defaults = {"vocabulary_size": 128, "slots": 6, "kv_tokens": 4096, "step_tokens": 64}
         abilities = dict.fromkeys(["rewinds", "shares_copies", "mixes_adapters"], True)
+        defaults |= {"drops_drafts": traits.get("rewinds", True), "state_format": "script"}
         self.traits = Traits(**abilities | defaults | traits)
         self._logits = logits
         # Each cell is a list of its token and blend, so that shared cells are the same object.
@@ -60,7 +69,7 @@ class ScriptedBackend:
         return [cell[0] for cell in self.cells[slot]]
 
     def run(self, runs):
-        assert 0 < sum(len(run.tokens) for run in runs) <= self.traits.step_tokens
+        assert 0 < sum(len(run.tokens) + len(run.draft) for run in runs) <= self.traits.step_tokens
         assert len({run.slot for run in runs}) == len(runs)
         assert self.traits.mixes_adapters or len({run.blend for run in runs}) == 1
         self.steps.append(runs)
@@ -68,14 +77,14 @@ class ScriptedBackend:
             assert run.tokens
             assert run.start == len(self.cells[run.slot])
             assert all(blend == run.blend for _, blend in self.cells[run.slot][-1:])
-            self.cells[run.slot] += [[token, run.blend] for token in run.tokens]
+            self.cells[run.slot] += [[token, run.blend] for token in (*run.tokens, *run.draft)]
         self._check_room()
-        width = self.traits.vocabulary_size
-        return {
-            run.slot: pick(self._logits(self.tokens(run.slot), width), run.sampler)
-            for run in runs
-            if run.sampler
-        }
+        return {run.slot: self.pick_after(run, 0) for run in runs if run.sampler}
+
+    def pick_after(self, run, drafted):
+        tokens = self.tokens(run.slot)[: run.start + len(run.tokens) + drafted]
+        logits = np.array(self._logits(tokens, self.traits.vocabulary_size))
+        return Picker(logits[None], [run.sampler]).picks()[0]
 
     def checkpoint(self, slot):
         assert not self.traits.rewinds
@@ -93,9 +102,21 @@ class ScriptedBackend:
     def clear(self, slot):
         self.cells[slot] = []
 
+    def save(self, slot, checkpoints, path):
+        path.write_bytes(pickle.dumps((self.cells[slot], checkpoints)))
+
+    def load(self, slot, path):
+        assert not self.cells[slot]
+        self.cells[slot], checkpoints = pickle.loads(path.read_bytes())
+        self._check_room()
+        return checkpoints
+
     def _prefix(self, slot, length, checkpoint):
         assert 0 < length <= len(self.cells[slot])
-        assert self.traits.rewinds or checkpoint.state == self.tokens(slot)[:length]
+        drafting = [run for run in self.steps[-1] if run.slot == slot] if self.steps else []
+        in_draft = any(run.draft and length >= run.start + len(run.tokens) for run in drafting)
+        if not (self.traits.rewinds or (in_draft and self.traits.drops_drafts)):
+            assert checkpoint.state == self.tokens(slot)[:length]
         return self.cells[slot][:length]
 
     def _check_room(self):
@@ -114,7 +135,7 @@ class ScriptedEngine:
         self._tokenizer = JsonTokenizer(spec.weights.path)
         return self._tokenizer
 
-    def device(self):
+    def device(self, name):
         return Device("script")
 
     def load(self, spec):

@@ -1,6 +1,7 @@
 """GGUF models, and checkpoints converted to GGUF, on llama.cpp."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -14,7 +15,7 @@ from warmlm_engines.llamacpp.convert import converted, export
 from warmlm_engines.llamacpp.convert.architecture import read_architecture
 from warmlm_engines.llamacpp.library import Library
 from warmlm_engines.llamacpp.tokenizer import GgufTokenizer
-from warmlm_engines.protocol import Device, ExportModel, ModelSpec
+from warmlm_engines.protocol import Device, ExportModel, ModelSpec, Placement
 from warmlm_engines.tokenizer import Tokenizer
 from warmlm_engines.weights import Adapter
 
@@ -23,15 +24,18 @@ class LlamaCppEngine:
     def __init__(self) -> None:
         self._library = Library()
 
-    def device(self) -> Device:
-        if not (gpus := self._library.gpus()):
+    def device(self, name: str) -> Device:
+        if not (gpus := self._library.gpus(name)):
             return Device("CPU")
         name, free = ", ".join(gpu.name for gpu in gpus), sum(gpu.free_bytes for gpu in gpus)
-        return Device(name, free, dedicated=not any(gpu.shares_memory for gpu in gpus))
+        dedicated = not any(gpu.shares_memory for gpu in gpus)
+        return Device(name, free, dedicated, ",".join(sorted(gpu.id for gpu in gpus)))
 
     def tokenizer(self, spec: ModelSpec) -> Tokenizer:
         if spec.weights.is_gguf:
-            return GgufTokenizer(self._library.load_model(spec.weights.path, vocabulary_only=True))
+            return GgufTokenizer(
+                self._library.load_model(spec.weights.path, Placement(), vocabulary_only=True)
+            )
         # Refuse what cannot be converted now, before any request has been accepted.
         read_architecture(spec.weights)
         return JsonTokenizer(spec.weights.path)
@@ -41,9 +45,11 @@ class LlamaCppEngine:
         # A CPU reads weights a few percent faster from huge pages, which Linux does not give to a
         # mapped file. Only mapping lets a model that nearly fills the memory run at all.
         roomy = spec.memory_bytes < psutil.virtual_memory().available
-        copied = sys.platform == "linux" and roomy and not self._library.gpus()
-        model = self._library.load_model(path, mapped=not copied)
-        return LlamaCppBackend(self._library, model, spec)
+        placement, on_gpu = spec.placement, bool(self._library.gpus(spec.placement.device))
+        if placement.mmap is None and sys.platform == "linux" and roomy and not on_gpu:
+            placement = replace(placement, mmap=False)
+        model = self._library.load_model(path, placement)
+        return LlamaCppBackend(self._library, model, spec, on_gpu=on_gpu)
 
     def read_adapter(self, spec: ModelSpec, adapter: Adapter) -> object:
         """Converting is about as fast as copying, so the file lasts only until it is dropped."""

@@ -2,7 +2,11 @@
 
 import ctypes
 import os
+import struct
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import IO, Any, cast
 
 import llama_cpp
@@ -11,30 +15,45 @@ import psutil
 
 from warmlm_engines.backend import Checkpoint, Run, Traits
 from warmlm_engines.llamacpp.library import Library
-from warmlm_engines.protocol import Blend, LoadError, ModelSpec
-from warmlm_engines.sampling import Pick, pick
+from warmlm_engines.picking import Picker
+from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP, Blend, LoadError, ModelSpec
+from warmlm_engines.sampling import Floats, Pick
 
 _PARTIAL = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+_FLASH_ATTENTION = {
+    None: llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO,
+    True: llama_cpp.LLAMA_FLASH_ATTN_TYPE_ENABLED,
+    False: llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED,
+}
+_SIZE = struct.Struct("<Q")
+# Beside a GPU the cores are free to share the pass over the logits.
+_PICKING_THREADS, _ROWS_PER_THREAD = 4, 4
 
 
 class LlamaCppBackend:
-    def __init__(self, library: Library, model: llama_cpp.llama_model_p, spec: ModelSpec) -> None:
+    def __init__(
+        self, library: Library, model: llama_cpp.llama_model_p, spec: ModelSpec, *, on_gpu: bool
+    ) -> None:
         self._library, self._model = library, model
         self._adapters: dict[str, Any] = {}
         self._blend: Blend = ()
         slots, kv_tokens, step_tokens = spec.slots, spec.kv_tokens, spec.step_tokens
         window = llama_cpp.llama_model_n_swa(model)
-        rewinds = not (
-            llama_cpp.llama_model_is_recurrent(model)
-            or llama_cpp.llama_model_is_hybrid(model)
-            or window
-        )
+        recurs = llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model)
+        flash_attention = spec.placement.flash_attention
+        self._threads = min(_PICKING_THREADS, _usable_cores()) if on_gpu else 1
+        self._pickers = ThreadPoolExecutor(self._threads)
+        # The last step's logits, and where each slot's begin.
+        self._logits: Floats = np.empty((0, 0), np.float32)
+        self._first_rows: dict[int, int] = {}
 
         params = llama_cpp.llama_context_default_params()
         params.n_ctx = max(kv_tokens, step_tokens)
         params.n_batch = params.n_ubatch = step_tokens
-        params.n_seq_max = params.n_outputs_max = slots
-        params.n_threads = params.n_threads_batch = spec.threads or _usable_cores()
+        params.n_seq_max = slots
+        params.n_outputs_max = max(slots, spec.parallel + DRAFT_TOKENS_PER_STEP)
+        params.flash_attn_type = _FLASH_ATTENTION[flash_attention]
+        params.n_threads = params.n_threads_batch = spec.placement.threads or _usable_cores()
         params.kv_unified = True
         params.swa_full = False
         context = llama_cpp.llama_init_from_model(model, params)
@@ -54,26 +73,37 @@ class LlamaCppBackend:
             slots=slots,
             kv_tokens=kv_tokens,
             step_tokens=step_tokens,
-            rewinds=rewinds,
+            rewinds=not (recurs or window),
+            # A pass overwrites only cells that had left the window before it.
+            drops_drafts=not recurs,
             # Window cells are never shared, and their pool is no larger than the KV room. Unless
             # that holds every slot's window, a copy has to be counted in full.
             shares_copies=params.n_ctx >= window * slots + step_tokens,
             mixes_adapters=False,
+            state_format=f"{llama_cpp.__version__} {flash_attention=} {on_gpu=}",
         )
 
     def run(self, runs: Sequence[Run]) -> dict[int, Pick]:
         self._apply(runs[0].blend)
-        last_rows = self._decode(runs)
-        shape = (self.traits.vocabulary_size,)
-        picks = {}
-        for run, row in zip(runs, last_rows, strict=True):
-            if run.sampler:
-                logits = llama_cpp.llama_get_logits_ith(self._context, row)
-                picks[run.slot] = pick(np.ctypeslib.as_array(logits, shape), run.sampler)
-        if not picks:
+        self._decode(runs)
+        picking = [run for run in runs if run.sampler]
+        if not picking:
             # A GPU is still at work, and the scheduler paces prompts by how long a step takes.
             llama_cpp.llama_synchronize(self._context)
-        return picks
+            return {}
+        *firsts, rows = accumulate((1 + len(run.draft) for run in picking), initial=0)
+        logits = ctypes.addressof(llama_cpp.llama_get_logits(self._context).contents)
+        memory = (ctypes.c_char * (4 * rows * self.traits.vocabulary_size)).from_address(logits)
+        self._logits = np.frombuffer(memoryview(memory), np.float32).reshape(rows, -1)
+        self._first_rows = {run.slot: row for run, row in zip(picking, firsts, strict=True)}
+        if rows > len(picking):
+            return {run.slot: self.pick_after(run, 0) for run in picking}
+        return dict(zip(self._first_rows, self._pick_all(picking), strict=True))
+
+    def pick_after(self, run: Run, drafted: int) -> Pick:
+        assert run.sampler
+        row = self._first_rows[run.slot] + drafted
+        return Picker(self._logits[row : row + 1], [run.sampler]).picks()[0]
 
     def checkpoint(self, slot: int) -> Checkpoint:
         size = llama_cpp.llama_state_seq_get_size_ext(self._context, slot, _PARTIAL)
@@ -93,6 +123,33 @@ class LlamaCppBackend:
 
     def clear(self, slot: int) -> None:
         llama_cpp.llama_memory_seq_rm(self._memory, slot, -1, -1)
+
+    def save(self, slot: int, checkpoints: Sequence[Checkpoint], path: Path) -> None:
+        """llama.cpp's own file, and then each checkpoint after its size."""
+        no_tokens = (llama_cpp.llama_token * 1)()
+        size = llama_cpp.llama_state_seq_save_file(
+            self._context, os.fsencode(path), slot, no_tokens, 0
+        )
+        if not size or path.stat().st_size != size:
+            raise OSError(f"llama.cpp cannot write {path}: {self._library.last_errors()}")
+        with path.open("ab") as file:
+            for checkpoint in checkpoints:
+                file.writelines([_SIZE.pack(checkpoint.size), cast(bytes, checkpoint.state)])
+
+    def load(self, slot: int, path: Path) -> list[Checkpoint]:
+        no_tokens, count = (llama_cpp.llama_token * 1)(), ctypes.pointer(ctypes.c_size_t())
+        end = llama_cpp.llama_state_seq_load_file(
+            self._context, os.fsencode(path), slot, no_tokens, 0, count
+        )
+        if not end:
+            raise OSError(f"llama.cpp cannot read {path}: {self._library.last_errors()}")
+        checkpoints = []
+        with path.open("rb") as file:
+            file.seek(end)
+            while header := file.read(_SIZE.size):
+                state = (ctypes.c_uint8 * _SIZE.unpack(header)[0])()
+                checkpoints.append(Checkpoint(state, file.readinto(state)))
+        return checkpoints
 
     def attach(self, key: str, adapter: IO[bytes]) -> None:
         with adapter:
@@ -119,22 +176,32 @@ class LlamaCppBackend:
             raise self._failure("apply adapters")
         self._blend = blend
 
-    def _decode(self, runs: Sequence[Run]) -> list[int]:
-        """Feed all runs in one call, and return the batch row at which each ends."""
+    def _pick_all(self, runs: Sequence[Run]) -> list[Pick]:
+        samplers = [run.sampler for run in runs if run.sampler]
+        parts = max(1, min(self._threads, len(runs) // _ROWS_PER_THREAD))
+        edges = pairwise(len(runs) * part // parts for part in range(parts + 1))
+        pickers = [Picker(self._logits[start:end], samplers[start:end]) for start, end in edges]
+        rankings = [self._pickers.submit(picker.rank) for picker in pickers[1:]]
+        picks = pickers[0].picks()
+        for picker, ranking in zip(pickers[1:], rankings, strict=True):
+            ranking.result()
+            picks += picker.picks()
+        return picks
+
+    def _decode(self, runs: Sequence[Run]) -> None:
+        """Feed all runs in one call."""
         batch, tokens, positions = self._batch, self._batch.token, self._batch.pos
         counts, slots, wanted = batch.n_seq_id, batch.seq_id, batch.logits
-        row, last_rows = 0, []
+        row = 0
         for run in runs:
-            for position, token in enumerate(run.tokens, run.start):
-                tokens[row], positions[row], wanted[row] = token, position, False
+            last = run.start + len(run.tokens) - 1 if run.sampler else self.traits.kv_tokens
+            for position, token in enumerate((*run.tokens, *run.draft), run.start):
+                tokens[row], positions[row], wanted[row] = token, position, position >= last
                 counts[row], slots[row][0] = 1, run.slot
                 row += 1
-            wanted[row - 1] = run.sampler is not None
-            last_rows.append(row - 1)
         batch.n_tokens = row
         if code := llama_cpp.llama_decode(self._context, batch):
             raise self._failure("find KV room" if code == 1 else f"decode (code {code})")
-        return last_rows
 
     def _restore(self, slot: int, checkpoint: Checkpoint | None) -> None:
         """Replace the slot's window or recurrent state.

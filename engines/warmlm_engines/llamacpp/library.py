@@ -1,6 +1,7 @@
 """llama.cpp's process-wide state: its log, its devices, and opening a file."""
 
 import ctypes
+import logging
 import os
 import sys
 from collections import deque
@@ -9,15 +10,20 @@ from pathlib import Path
 
 import llama_cpp
 
-from warmlm_engines.protocol import LoadError
+from warmlm_engines.protocol import LoadError, Placement
 
 # From ggml.h and ggml-backend.h. The bindings' own table of log levels is wrong.
 _LOG_LEVEL_ERROR = 4
 _GPU, _INTEGRATED_GPU = 1, 2
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
+    handle: int
+    # Such as CUDA0, and the maker's name for it.
+    id: str
     name: str
     free_bytes: int
     shares_memory: bool
@@ -37,10 +43,24 @@ class Library:
         self._errors.clear()
         return errors
 
-    def gpus(self) -> list[Gpu]:
+    def gpus(self, device: str) -> list[Gpu]:
+        """Those that a `device` setting means."""
+        known = {gpu.id.lower(): gpu for gpu in self._all_gpus()}
+        wanted = [name.strip() for name in device.lower().split(",")]
+        if wanted == ["cpu"]:
+            return []
+        if wanted == ["auto"] or (wanted == ["gpu"] and known):
+            return list(known.values())
+        if not known.keys() >= set(wanted):
+            names = ", ".join(["cpu", *(gpu.id for gpu in known.values())])
+            raise LoadError(f"device is {device}, but this build of llama.cpp has only {names}")
+        return [known[name] for name in dict.fromkeys(wanted)]
+
+    def _all_gpus(self) -> list[Gpu]:
         # The bindings lack ggml's device calls, which libllama's handle reaches all the same.
         ggml = llama_cpp.llama_cpp._lib
         ggml.ggml_backend_dev_get.restype = ctypes.c_void_p
+        ggml.ggml_backend_dev_name.restype = ctypes.c_char_p
         ggml.ggml_backend_dev_description.restype = ctypes.c_char_p
         gpus = []
         for index in range(ggml.ggml_backend_dev_count()):
@@ -50,18 +70,24 @@ class Library:
                 ggml.ggml_backend_dev_memory(device, ctypes.byref(free), ctypes.byref(total))
                 name = ggml.ggml_backend_dev_description(device).decode()
                 shared = kind == _INTEGRATED_GPU or sys.platform == "darwin"
-                gpus.append(Gpu(name, free.value, shared))
+                id = ggml.ggml_backend_dev_name(device).decode()
+                gpus.append(Gpu(device.value or 0, id, name, free.value, shared))
         return gpus
 
     def load_model(
-        self, path: Path, *, vocabulary_only: bool = False, mapped: bool = True
+        self, path: Path, placement: Placement, *, vocabulary_only: bool = False
     ) -> llama_cpp.llama_model_p:
-        """Load a file, or a split file by its first part, with all layers on the GPUs if any."""
+        """Load a file, or a split file by its first part."""
         params = llama_cpp.llama_model_default_params()
         params.vocab_only = vocabulary_only
-        params.n_gpu_layers = -1
-        if not mapped:
-            params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
+        params.n_gpu_layers = -1 if placement.gpu_layers is None else placement.gpu_layers
+        if placement.device != "auto":
+            handles = [gpu.handle for gpu in self.gpus(placement.device)]
+            devices = (ctypes.c_void_p * (len(handles) + 1))(*handles)
+            params.devices = ctypes.cast(devices, ctypes.c_void_p)
+        if placement.mmap is not None or placement.mlock:
+            mapped = 0 if placement.mmap is False else llama_cpp.LLAMA_LOAD_MODE_MMAP
+            params.load_mode = mapped | (llama_cpp.LLAMA_LOAD_MODE_MLOCK if placement.mlock else 0)
         model: llama_cpp.llama_model_p | None
         model = llama_cpp.llama_model_load_from_file(os.fsencode(path), params)
         if model is None:
@@ -69,5 +95,7 @@ class Library:
         return model
 
     def _log(self, level: int, text: bytes, _: object) -> None:
+        if b"failed to mlock" in text:
+            _log.warning("mlock: %s", text.decode(errors="replace").strip())
         if level == _LOG_LEVEL_ERROR:
             self._errors.append(text.decode(errors="replace").strip())

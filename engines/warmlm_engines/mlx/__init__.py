@@ -24,10 +24,13 @@ class MlxEngine:
         # 150 MB. None here makes a package count as absent.
         sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
 
-    def device(self) -> Device:
+    def device(self, name: str) -> Device:
         import mlx.core as mx
 
-        if not mx.metal.is_available():
+        known = ["auto", "cpu", "gpu"] if mx.metal.is_available() else ["auto", "cpu"]
+        if name.lower() not in known:
+            raise LoadError(f"device is {name}, but MLX has only {', '.join(known)} here")
+        if name.lower() == "cpu" or "gpu" not in known:
             return Device("CPU")
         info = mx.device_info()
         return Device(str(info["device_name"]), int(info["max_recommended_working_set_size"]))
@@ -37,9 +40,9 @@ class MlxEngine:
 
     def load(self, spec: ModelSpec) -> Backend:
         from warmlm_engines.mlx.backend import MlxBackend
-        from warmlm_engines.mlx.loading import limit_memory, load_weights
+        from warmlm_engines.mlx.loading import configure, load_weights
 
-        limit_memory(spec)
+        configure(spec)
         return MlxBackend(load_weights(spec.recipe)[0], spec)
 
     def read_adapter(self, spec: ModelSpec, adapter: Adapter) -> object:

@@ -1,16 +1,20 @@
 """An mlx-lm model under our step loop.
 
 A step reads each prompt chunk in a pass of its own, without logits, and then gives the last token
-of every run that wants a pick to one batched pass. Before the picks are read back, the pass that
-feeds them is already on the device, so that it works while Python does.
+of every run that wants a pick, with its draft, to a batched pass: one for each length of draft.
+Before the picks are read back, the pass that feeds them is already on the device, so that it works
+while Python does.
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, cast
 
 import mlx.core as mx
-from mlx_lm.models.cache import make_prompt_cache
+from mlx_lm.models.cache import KVCache, make_prompt_cache
 
 from warmlm_engines.backend import Checkpoint, Run, Traits
 from warmlm_engines.lora import Factors
@@ -18,6 +22,7 @@ from warmlm_engines.mlx.adapters import Adapters
 from warmlm_engines.mlx.batch import batch_caches, has_known_caches, install_row_attention
 from warmlm_engines.mlx.row import Lookahead, Row
 from warmlm_engines.mlx.sampling import LazyPick, pick
+from warmlm_engines.mlx.state_files import filled, read_attributes, save_caches
 from warmlm_engines.protocol import ModelSpec
 from warmlm_engines.sampling import Pick
 
@@ -45,12 +50,16 @@ class MlxBackend:
             kv_tokens=spec.kv_tokens,
             step_tokens=spec.step_tokens,
             rewinds=probe.rewinds,
+            drops_drafts=probe.rewinds,
             shares_copies=False,
             mixes_adapters=True,
+            state_format=version("mlx-lm") if has_known_caches(probe) else None,
         )
         self._rows = [self._new_row() for _ in range(self.traits.slots)]
         # The rows of the last batched pass and their caches, reused while nothing else feeds them.
         self._batch: tuple[list[Row], list[Any]] = ([], [])
+        # By slot: the logits after each token of the last step's draft, and picks made from them.
+        self._drafted: dict[int, tuple[mx.array, list[LazyPick]]] = {}
 
     def run(self, runs: Sequence[Run]) -> dict[int, Pick]:
         for run in runs:
@@ -59,23 +68,37 @@ class MlxBackend:
         unfed = [run for run in runs if run.slot not in logits]
         if len(unfed) == 1 and unfed[0].sampler and len(unfed[0].tokens) <= _FEW_TOKENS:
             run = unfed.pop()
-            logits[run.slot] = self._alone(self._rows[run.slot], mx.array(list(run.tokens)))[-1]
+            fed = self._alone(self._rows[run.slot], mx.array([*run.tokens, *run.draft]))
+            logits[run.slot] = fed[len(run.tokens) - 1 :]
+        by_length = defaultdict[int, list[Run]](list)
         for run in unfed:
             self._read(self._rows[run.slot], run.tokens[:-1] if run.sampler else run.tokens)
-        if wanting := [run for run in unfed if run.sampler]:
-            slots = [run.slot for run in wanting]
-            last_tokens = mx.array([run.tokens[-1] for run in wanting])
-            logits |= zip(slots, self._forward(slots, last_tokens), strict=True)
+            if run.sampler:
+                by_length[len(run.draft)].append(run)
+        for alike in by_length.values():
+            slots = [run.slot for run in alike]
+            tokens = mx.array([[run.tokens[-1], *run.draft] for run in alike])
+            logits |= zip(slots, self._forward(slots, tokens), strict=True)
 
-        lazy = {run.slot: pick(logits[run.slot], run.sampler) for run in runs if run.sampler}
-        mx.async_eval([(chosen.token, chosen.report) for chosen in lazy.values()])
-        # A grammar may force tokens after the pick, which would waste the pass.
+        lazy = {run.slot: pick(logits[run.slot][0], run.sampler) for run in runs if run.sampler}
+        self._drafted = {r.slot: _foresee(r, logits[r.slot][1:]) for r in runs if r.draft}
+        later = [chosen for _, picks in self._drafted.values() for chosen in picks]
+        mx.async_eval([(chosen.token, chosen.report) for chosen in (*lazy.values(), *later)])
+        # A grammar or a draft may add tokens after the pick, which would waste the pass.
         masked = any(run.sampler and run.sampler.allowed is not None for run in runs)
-        following = self._look_ahead(lazy) if lazy and self._looks_ahead and not masked else {}
+        foreseeable = lazy and self._looks_ahead and not masked and not self._drafted
+        following = self._look_ahead(lazy) if foreseeable else {}
         picks = {slot: chosen.resolve() for slot, chosen in lazy.items()}
         for slot, next_logits in following.items():
             self._rows[slot].ahead = Lookahead(picks[slot].token, next_logits)
         return picks
+
+    def pick_after(self, run: Run, drafted: int) -> Pick:
+        assert run.sampler
+        logits, foreseen = self._drafted[run.slot]
+        if foreseen and run.sampler.allowed is None:
+            return foreseen[drafted - 1].resolve()
+        return pick(logits[drafted - 1], run.sampler).resolve()
 
     def checkpoint(self, slot: int) -> Checkpoint:
         return self._settled(slot).checkpoint()
@@ -92,6 +115,18 @@ class MlxBackend:
         self._settled(slot)
         self._rows[slot] = self._new_row()
 
+    def save(self, slot: int, checkpoints: Sequence[Checkpoint], path: Path) -> None:
+        states = (cast("list[Any]", checkpoint.state) for checkpoint in checkpoints)
+        save_caches([self._settled(slot).leaves, *states], path)
+
+    def load(self, slot: int, path: Path) -> list[Checkpoint]:
+        leaves, (own, *others) = self._settled(slot).leaves, read_attributes(path)
+        for leaf, attributes in zip(leaves, own, strict=True):
+            vars(leaf).update(attributes)
+        blanks = [leaf for leaf in self._new_row().leaves if type(leaf) is not KVCache]
+        states = [filled(blanks, attributes) for attributes in others]
+        return [Checkpoint(state, sum(leaf.nbytes for leaf in state)) for state in states]
+
     def attach(self, key: str, adapter: Mapping[str, Factors]) -> None:
         self._adapters.attach(key, adapter, self._trace)
 
@@ -100,7 +135,7 @@ class MlxBackend:
 
     def _collect_lookaheads(self, runs: Sequence[Run]) -> dict[int, mx.array]:
         """The logits of the runs that were foreseen. Every other lookahead is taken back."""
-        asked = {run.slot: run.tokens[0] for run in runs if run.sampler and len(run.tokens) == 1}
+        asked = {run.slot: run.tokens[0] for run in runs if _is_plain(run)}
         logits = {}
         for slot, row in enumerate(self._rows):
             if row.ahead and row.ahead.token == asked.get(slot):
@@ -112,7 +147,8 @@ class MlxBackend:
     def _look_ahead(self, picks: dict[int, LazyPick]) -> dict[int, mx.array]:
         for slot in picks:
             self._rows[slot].prepare_lookahead()
-        logits = self._forward(list(picks), mx.stack([chosen.token for chosen in picks.values()]))
+        tokens = mx.stack([chosen.token for chosen in picks.values()])
+        logits = self._forward(list(picks), tokens[:, None])
         mx.async_eval(logits)
         return dict(zip(picks, logits, strict=True))
 
@@ -122,16 +158,15 @@ class MlxBackend:
             row.evaluate()
 
     def _forward(self, slots: list[int], tokens: mx.array) -> list[mx.array]:
-        """Feed one token to each slot, and return the logits of each."""
+        """Feed each slot its line of `tokens`, and return the logits after each token."""
         rows = [self._rows[slot] for slot in slots]
         if not self._batches:
-            inputs = zip(rows, tokens.reshape(-1, 1), strict=True)
-            return [self._alone(row, token)[0] for row, token in inputs]
+            return [self._alone(row, line) for row, line in zip(rows, tokens, strict=True)]
         if rows != self._batch[0]:
             self._batch = (rows, batch_caches(rows))
         self._adapters.use([row.blend for row in rows])
-        logits = self._model(tokens[:, None], cache=self._batch[1])
-        return [logits[index, 0] for index in range(len(rows))]
+        logits = self._model(tokens, cache=self._batch[1])
+        return [logits[index] for index in range(len(rows))]
 
     def _alone(self, row: Row, tokens: mx.array) -> mx.array:
         """Feed one row in a pass of its own, and return the logits after each token."""
@@ -161,3 +196,15 @@ class MlxBackend:
         except (AttributeError, TypeError, ValueError):
             return False
         return True
+
+
+def _is_plain(run: Run) -> bool:
+    return run.sampler is not None and len(run.tokens) == 1 and not run.draft
+
+
+def _foresee(run: Run, logits: mx.array) -> tuple[mx.array, list[LazyPick]]:
+    """Picks that depend on no earlier one are made all at once, so the step waits only once."""
+    sampler = run.sampler
+    if sampler is None or sampler.remembers or sampler.allowed is not None:
+        return logits, []
+    return logits, [pick(row, sampler, ahead) for ahead, row in enumerate(logits, 1)]

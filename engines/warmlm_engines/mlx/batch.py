@@ -84,7 +84,7 @@ def _attend(
     if not isinstance(keys, _PerRow):
         return attend(queries, keys, values, **options)
     mask = options.pop("mask", None)
-    masks = [None] * len(keys.rows) if mask is None else mask.rows
+    masks = mask.rows if isinstance(mask, _PerRow) else [mask] * len(keys.rows)
     rows = zip(_split(queries), keys.rows, values.rows, masks, strict=True)
     return mx.concatenate([attend(q, k, v, mask=m, **options) for q, k, v, m in rows])
 

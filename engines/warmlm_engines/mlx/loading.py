@@ -1,4 +1,4 @@
-"""Weights into memory and out again, and MLX's memory limits."""
+"""Weights into memory and out again, and MLX's device and memory limits."""
 
 import shutil
 from contextlib import redirect_stdout
@@ -16,10 +16,12 @@ _BITS = {"q8": 8, "q4": 4}
 _COMPANIONS = ("tokenizer*", "special_tokens_map.json", "generation_config.json", "chat_template.*")
 
 
-def limit_memory(spec: ModelSpec) -> None:
+def configure(spec: ModelSpec) -> None:
+    if spec.placement.device.lower() == "cpu":
+        mx.set_default_device(mx.Device(mx.cpu))
     # A growing KV cache frees buffers of ever new sizes, which MLX would otherwise keep for reuse.
     mx.set_cache_limit(spec.working_bytes // 2)
-    if mx.metal.is_available():
+    if mx.metal.is_available() and spec.placement.mlock is not False:
         # Wired memory is faster, but the system cannot reclaim it: wire what this model can use.
         allowed = int(mx.device_info()["max_recommended_working_set_size"])
         mx.set_wired_limit(min(spec.memory_bytes, allowed))

@@ -1,4 +1,4 @@
-"""The pick of `warmlm_engines.sampling` as a lazy graph, so that logits stay on the device."""
+"""The pick of `warmlm_engines.picking` as a lazy graph, so that logits stay on the device."""
 
 from dataclasses import dataclass
 from typing import cast
@@ -23,16 +23,21 @@ class LazyPick:
         return Pick(tokens[0], logprobs[0], tuple(zip(tokens[1:], logprobs[1:], strict=True)))
 
 
-def pick(logits: mx.array, sampler: Sampler) -> LazyPick:
+def pick(logits: mx.array, sampler: Sampler, ahead: int = 0) -> LazyPick:
+    """`ahead` is how many tokens the sampler has yet to accept before this one."""
     scores = logits = logits.astype(mx.float32)
-    if sampler.divisors is not None:
-        divisors = mx.array(sampler.divisors)
-        scores = mx.where(scores > 0, scores / divisors, scores * divisors)
-    if sampler.offsets is not None:
-        scores = scores + mx.array(sampler.offsets)
+    if sampler.repeated:
+        tokens, penalty = (
+            mx.array(np.array(sampler.repeated.tokens)),
+            sampler.options.repetition_penalty,
+        )
+        scores = scores.at[tokens].multiply(mx.where(scores[tokens] > 0, 1 / penalty, penalty))
+    if sampler.offsets:
+        tokens = mx.array(np.array(sampler.offsets.tokens))
+        scores = scores.at[tokens].add(mx.array(np.array(sampler.offsets.values)))
     if sampler.allowed is not None:
         scores = mx.where(mx.array(sampler.allowed.view(np.uint8)), scores, -mx.inf)
-    token = scores.argmax() if sampler.greedy else _sample(scores, sampler)
+    token = scores.argmax() if sampler.greedy else _sample(scores, sampler, sampler.draw(ahead))
 
     count = sampler.options.top_logprobs
     if count is None:
@@ -41,7 +46,7 @@ def pick(logits: mx.array, sampler: Sampler) -> LazyPick:
     return LazyPick(token, (tokens, logits[tokens] - mx.logsumexp(logits)))
 
 
-def _sample(scores: mx.array, sampler: Sampler) -> mx.array:
+def _sample(scores: mx.array, sampler: Sampler, draw: float) -> mx.array:
     options = sampler.options
     tokens = None
     if 0 < options.top_k < scores.size:
@@ -60,7 +65,7 @@ def _sample(scores: mx.array, sampler: Sampler) -> mx.array:
 
     # A GPU's running sum is not quite monotonic, so the weights have to vouch for the result.
     cumulative = mx.where(weights > 0, mx.cumsum(weights), 0)
-    index = (cumulative >= sampler.draw() * cumulative.max()).argmax()
+    index = (cumulative >= draw * cumulative.max()).argmax()
     return index if tokens is None else tokens[index]
 
 

@@ -163,5 +163,7 @@ def _timings(summary: Summary) -> Json:
         "prefill_tokens_per_second": round(summary.prefill_tokens_per_second, 1),
         "decode_tokens_per_second": round(summary.decode_tokens_per_second, 1),
         "forward_passes": summary.forward_passes,
+        "drafted_tokens": summary.drafted_tokens,
+        "accepted_tokens": summary.accepted_tokens,
     }
     return {"timings": timings}

@@ -36,6 +36,8 @@ class Summary:
     completion_tokens: int
     reasoning_tokens: int
     forward_passes: int
+    drafted_tokens: int
+    accepted_tokens: int
     queue_seconds: float
     first_token_seconds: float
     prefill_tokens_per_second: float

@@ -144,6 +144,8 @@ def _summarize(prompt_tokens: int, waited: float, finishes: Mapping[int, Finish]
         completion_tokens=sum(finish.completion_tokens for finish in finishes.values()),
         reasoning_tokens=sum(finish.reasoning_tokens for finish in finishes.values()),
         forward_passes=first.forward_passes,
+        drafted_tokens=first.drafted_tokens,
+        accepted_tokens=first.accepted_tokens,
         queue_seconds=queue_seconds,
         first_token_seconds=queue_seconds + first.prefill_seconds,
         prefill_tokens_per_second=(prompt_tokens - first.cached_tokens) / first.prefill_seconds,

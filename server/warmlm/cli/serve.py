@@ -35,6 +35,25 @@ def serve(
     queue: Annotated[int | None, _option("queue", "Requests that may wait. Default: 128.")] = None,
     quantize: Annotated[str | None, _option("quantize", "none, q8 or q4, for safetensors.")] = None,
     threads: Annotated[int | None, _option("threads", "CPU threads for llama.cpp.")] = None,
+    batch_tokens: Annotated[
+        int | None, _option("batch_tokens", "The most tokens in one pass.")
+    ] = None,
+    flash_attention: Annotated[bool | None, _option("flash_attention", "For llama.cpp.")] = None,
+    device: Annotated[
+        str | None, _option("device", "auto (default), cpu, gpu, or such as CUDA0.")
+    ] = None,
+    gpu_layers: Annotated[int | None, _option("gpu_layers", "For llama.cpp. Default: all.")] = None,
+    mmap: Annotated[bool | None, _option("mmap", "Map the weights, for llama.cpp.")] = None,
+    mlock: Annotated[bool | None, _option("mlock", "Keep the weights from being swapped.")] = None,
+    draft_tokens: Annotated[
+        int | None, _option("draft_tokens", "A fixed depth of drafts, or 0 for none.")
+    ] = None,
+    prefix_cache_ram: Annotated[
+        str | None, _option("prefix_cache_ram", "Memory for evicted prompts.")
+    ] = None,
+    prefix_cache_disk: Annotated[
+        str | None, _option("prefix_cache_disk", "Disk for prompts, or 0. Default: 10GB.")
+    ] = None,
     adapter: Annotated[
         list[str] | None, typer.Option(metavar="NAME=SOURCE", help="A LoRA adapter. Repeatable.")
     ] = None,
@@ -68,6 +87,7 @@ def serve(
             "host": host,
             "port": port,
             "memory_budget": memory_budget,
+            "prefix_cache_disk": prefix_cache_disk,
             "adapter_folders": [expand_home(f) for f in adapter_folder or ()] or None,
         },
         every_model={
@@ -79,6 +99,14 @@ def serve(
             "queue": queue,
             "quantize": quantize,
             "threads": threads,
+            "batch_tokens": batch_tokens,
+            "flash_attention": flash_attention,
+            "device": device,
+            "gpu_layers": gpu_layers,
+            "mmap": mmap,
+            "mlock": mlock,
+            "draft_tokens": draft_tokens,
+            "prefix_cache_ram": prefix_cache_ram,
             "adapters": _by_name(adapter or []),
             "default_adapter": default_adapter,
             "fuse": fuse,

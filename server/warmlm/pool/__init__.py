@@ -1,11 +1,13 @@
 """Named models, each resident in a worker process of its own while memory allows."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from warmlm.errors import Forbidden, InvalidRequest, SettingsError, UnknownModel
 from warmlm.pool.adapters import Choice, allowed_path
 from warmlm.pool.blueprint import Blueprint
+from warmlm.pool.layout import Storage
 from warmlm.pool.machine import Machine
 from warmlm.pool.model import Model
 from warmlm.settings import Settings
@@ -18,8 +20,9 @@ class Pool:
         self._folders = settings.server.adapter_folders
         if missing := [folder for folder in self._folders if not folder.is_dir()]:
             raise SettingsError(f"adapter_folders: there is no folder {missing[0]}")
+        storage = Storage(home, settings.server.prefix_cache_disk)
         self._models = [
-            Model(Blueprint(name, own, self.machine, home, alone=len(settings.models) == 1))
+            Model(Blueprint(name, own, self.machine, storage, alone=len(settings.models) == 1))
             for name, own in settings.models.items()
         ]
         self._names = {model.name: model for model in self}
@@ -72,5 +75,4 @@ class Pool:
         return any(model.state != "failed" for model in self)
 
     async def close(self) -> None:
-        for model in self:
-            await model.close()
+        await asyncio.gather(*(model.close() for model in self))

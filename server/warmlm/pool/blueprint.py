@@ -2,14 +2,13 @@
 
 import logging
 from contextlib import suppress
-from pathlib import Path
 
 from warmlm.errors import AdapterError, SettingsError, SourceError, WarmlmError
 from warmlm.pool.adapters import Adapters, Registered
 from warmlm.pool.blocking import off_loop
 from warmlm.pool.engine_choice import check_engine_name, choose_engine, on_apple_silicon
 from warmlm.pool.estimate import Estimator
-from warmlm.pool.layout import Layout, lay_out
+from warmlm.pool.layout import Layout, Storage, lay_out
 from warmlm.pool.machine import Machine
 from warmlm.settings import ModelSettings
 from warmlm.store.card import ModelCard
@@ -22,11 +21,11 @@ _log = logging.getLogger(__name__)
 
 class Blueprint:
     def __init__(
-        self, name: str, settings: ModelSettings, machine: Machine, home: Path, *, alone: bool
+        self, name: str, settings: ModelSettings, machine: Machine, storage: Storage, *, alone: bool
     ) -> None:
         """Check all that can be checked without the network."""
         self.name, self.settings, self.alone = name, settings, alone
-        self._machine, self._home = machine, home
+        self._machine, self._storage = machine, storage
         self._layout: Layout | None = None
         check_engine_name(settings.engine)
         self.source = parse_source(settings.source)
@@ -76,19 +75,23 @@ class Blueprint:
 
     async def _lay_out(self, card: ModelCard) -> Layout:
         engine, fused = self._engine(card), self.adapters.fused
-        device, budget = await self._machine.device(engine)
+        device, budget = await self._machine.device(engine, self.settings.device)
+        if device.memory_bytes is None and self.settings.gpu_layers:
+            raise SettingsError("gpu_layers is set, but the model runs on the CPU")
+        if device.memory_bytes is None and self.settings.mlock and engine == "mlx":
+            raise SettingsError("MLX can lock memory only on Metal; leave mlock out")
         converts = engine == "llamacpp" and not card.quantized
         quantize = self.settings.quantize or ("q8" if converts else "none")
         baked = fused.fitted(fused.card, card.weights, engine) if fused and fused.card else None
         cards = (each.card for each in self.adapters if each.card and each is not fused)
         adapter_sizes = {card.adapter.key: card.loaded_bytes for card in cards}
         return lay_out(
-            Estimator(card, engine, device, quantize),
+            Estimator(card, engine, device, quantize, self.settings),
             Recipe(card.weights, quantize, baked),
             self.settings,
             budget=budget,
             room=budget.attainable(self.name),
             adapter_bytes=sum(adapter_sizes.values()),
-            home=self._home,
+            storage=self._storage,
             alone=self.alone,
         )

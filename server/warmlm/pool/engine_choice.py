@@ -32,8 +32,9 @@ def choose_engine(card: ModelCard, settings: ModelSettings, *, apple_silicon: bo
         raise SettingsError("a GGUF file runs on the engine llamacpp, not mlx")
     if engine == "llamacpp" and card.format == "mlx":
         raise SettingsError("this model was quantised for MLX; use the engine mlx, or a GGUF build")
-    if engine == "mlx" and settings.threads:
-        raise SettingsError("threads is a setting of llamacpp; MLX has none")
+    for key in ("threads", "flash_attention", "gpu_layers", "mmap"):
+        if engine == "mlx" and getattr(settings, key) is not None:
+            raise SettingsError(f"{key} is a setting of llamacpp; MLX has none")
     if card.quantized and settings.quantize not in (None, "none"):
         raise SettingsError(
             "quantize is for unquantised safetensors; this model is served as it is"

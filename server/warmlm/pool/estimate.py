@@ -6,6 +6,7 @@ The constants are fitted to measured peaks, which `scripts/memory.py` measures a
 import math
 from dataclasses import dataclass
 
+from warmlm.settings import ModelSettings
 from warmlm.store.card import ModelCard, commonest_type
 from warmlm_engines.protocol import Device, Quantization
 from warmlm_engines.weights import Stored, module_name, split_module
@@ -53,6 +54,7 @@ class Estimator:
     engine: str
     device: Device
     quantize: Quantization
+    settings: ModelSettings
 
     def estimate(self, sizes: Sizes) -> Estimate:
         footprint = self.card.footprint
@@ -66,8 +68,11 @@ class Estimator:
             kv, working = self._llamacpp(sizes)
             runtime = _LLAMACPP_RUNTIME + tokenizer
         if self.device.dedicated:
-            return Estimate(weights - self._left_on_host(), kv + states, working, _GPU_RUNTIME)
-        return Estimate(weights, kv + states + sizes.checkpoint_bytes, working, runtime)
+            parts = (weights - self._left_on_host(), kv + states)
+            weights, kv = (int(part * self._share_on_gpu()) for part in parts)
+            return Estimate(weights, kv, working, _GPU_RUNTIME)
+        saved = sizes.checkpoint_bytes + (self.settings.prefix_cache_ram or 0)
+        return Estimate(weights, kv + states + saved, working, runtime)
 
     def checkpoint_bytes(self, sizes: Sizes) -> int:
         """One saved copy of the state that cannot be rewound."""
@@ -93,6 +98,8 @@ class Estimator:
         kv = cells * footprint.kv_bytes_per_token + window_cells * footprint.window_bytes_per_token
         activations = 4 * (3 * footprint.inner_width + 4 * footprint.width)
         mask = 2 * cells
+        if self.settings.flash_attention is False:
+            mask += 4 * footprint.heads * sizes.context
         logits = 2 * 4 * footprint.vocabulary * sizes.parallel
         return kv, sizes.step_tokens * (activations + mask) + logits
 
@@ -116,6 +123,11 @@ class Estimator:
         bits = _BITS[self.quantize] if in_a_layer or self.engine == "mlx" else 8
         # Both engines' scales add half a bit to each weight.
         return math.prod(tensor.shape) * (2 * bits + 1) // 16
+
+    def _share_on_gpu(self) -> float:
+        shape, chosen = self.card.weights.shape, self.settings.gpu_layers
+        layers = shape.get("block_count") or shape.get("num_hidden_layers") or 1
+        return 1 if chosen is None else min(1.0, chosen / int(layers))
 
     def _left_on_host(self) -> int:
         """llama.cpp looks embeddings up on the CPU. Tied ones have a copy on the GPU as well."""

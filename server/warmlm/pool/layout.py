@@ -1,7 +1,10 @@
 """Everything that is decided about a model before its worker starts."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from warmlm.pool.budget import Budget
 from warmlm.pool.estimate import Estimate, Estimator
@@ -10,6 +13,14 @@ from warmlm.settings import ModelSettings
 from warmlm.store.card import ModelCard
 from warmlm.units import size_text
 from warmlm_engines.protocol import Device, ModelSpec, Recipe
+
+_SPILL_MEMORY = 4 * 10**9
+
+
+@dataclass(frozen=True, slots=True)
+class Storage:
+    home: Path
+    prefix_bytes: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +62,7 @@ def lay_out(
     budget: Budget,
     room: int,
     adapter_bytes: int,
-    home: Path,
+    storage: Storage,
     alone: bool,
 ) -> Layout:
     sizes = choose_sizes(estimator, settings, room, alone=alone)
@@ -60,7 +71,7 @@ def lay_out(
     spec = ModelSpec(
         estimator.engine,
         recipe,
-        home,
+        storage.home,
         parallel=sizes.parallel,
         slots=sizes.slots,
         context=sizes.context,
@@ -69,6 +80,17 @@ def lay_out(
         checkpoint_bytes=sizes.checkpoint_bytes,
         memory_bytes=estimate.total + adapter_bytes,
         working_bytes=estimate.working,
-        threads=settings.threads,
+        placement=settings.placement,
+        draft_tokens=settings.draft_tokens,
+        spill_memory_bytes=_spill_memory(settings, estimator.device),
+        spill_disk_bytes=storage.prefix_bytes,
     )
     return Layout(estimator.card, estimator.device, budget, spec, estimate, adapter_bytes)
+
+
+def _spill_memory(settings: ModelSettings, device: Device) -> int:
+    """Where KV is in the system's memory already, more KV room is the better use of it."""
+    if settings.prefix_cache_ram is not None:
+        return int(settings.prefix_cache_ram)
+    apart = device.dedicated and sys.platform == "linux"
+    return min(_SPILL_MEMORY, psutil.virtual_memory().total // 16) if apart else 0

@@ -18,19 +18,19 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 class Machine:
     def __init__(self, budget: int | None) -> None:
         self._chosen = budget
-        self._devices: dict[str, Device] = {}
-        self._probing = defaultdict[str, asyncio.Lock](asyncio.Lock)
+        self._devices: dict[Probe, Device] = {}
+        self._probing = defaultdict[Probe, asyncio.Lock](asyncio.Lock)
         self.budgets = {"system": Budget(budget or default_budget(_system_memory()))}
 
-    async def device(self, engine: str) -> tuple[Device, Budget]:
+    async def device(self, engine: str, name: str) -> tuple[Device, Budget]:
         """Only a worker may import an engine, so one is started to ask, the first time."""
-        async with self._probing[engine]:
-            if engine not in self._devices:
-                self._devices[engine] = await run_errand(Probe(engine), Device)
-        device = self._devices[engine]
+        async with self._probing[probe := Probe(engine, name)]:
+            if probe not in self._devices:
+                self._devices[probe] = await run_errand(probe, Device)
+        device = self._devices[probe]
         if device.dedicated:
             free = max(0, (device.memory_bytes or 0) - _GPU_RESERVE)
-            return device, self.budgets.setdefault("gpu", Budget(self._chosen or free))
+            return device, self.budgets.setdefault(device.id, Budget(self._chosen or free))
         system = self.budgets["system"]
         if device.memory_bytes and not self._chosen:
             system.total = min(system.total, device.memory_bytes)

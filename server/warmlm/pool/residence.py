@@ -149,10 +149,11 @@ class Residence:
 
     async def _leave(self) -> None:
         await asyncio.wait([self._stay])
+        was_ready = self.state == "ready"
         # In this order, so that a client's prompt retry starts a new worker.
         self._become("failed" if self.state == "failed" else "unloaded")
         if self._worker:
-            await self._worker.stop(self.reason)
+            await self._worker.stop(self.reason, gently=was_ready)
         if self.layout:
             self.layout.budget.release(self)
 

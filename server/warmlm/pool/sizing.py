@@ -33,7 +33,8 @@ def choose_sizes(estimator: Estimator, settings: ModelSettings, room: int, *, al
             slots=settings.parallel + (_IDLE_SLOTS if footprint.rewinds else _COSTLY_IDLE_SLOTS),
             context=context,
             kv_tokens=settings.kv_tokens or max(context, shared),
-            step_tokens=max(_step_tokens(estimator), 2 * settings.parallel),
+            step_tokens=settings.batch_tokens
+            or max(_step_tokens(estimator), 2 * settings.parallel),
         )
 
     def need(fitting: int) -> int:

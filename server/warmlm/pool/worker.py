@@ -19,6 +19,7 @@ from warmlm_engines.protocol import (
     Attach,
     Attached,
     Cancel,
+    Close,
     Command,
     Detach,
     Errand,
@@ -37,6 +38,8 @@ from warmlm_engines.weights import Adapter
 
 JobEvent = Accepted | Refused | Output
 Answer = TypeVar("Answer")
+
+_CLOSING_SECONDS = 10
 
 
 class Worker:
@@ -138,13 +141,17 @@ class Worker:
     def detach(self, key: str) -> None:
         self._send(Detach(key))
 
-    async def stop(self, reason: str) -> None:
-        """Fail every job, and end the process."""
+    async def stop(self, reason: str, *, gently: bool = False) -> None:
+        """Fail every job, and end the process; gently, after it has saved its prefixes."""
         self._reason = reason
         for events in self._jobs.values():
             events.put_nowait(None)
         while self._attaching:
             self._attaching.popitem()[1].set_result(None)
+        if gently:
+            self._send(Close())
+            with suppress(TimeoutError, ConnectionError):
+                await asyncio.wait_for(self._output.read(), _CLOSING_SECONDS)
         with suppress(ProcessLookupError):
             self._process.kill()
         await self._process.wait()

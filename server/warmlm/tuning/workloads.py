@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from random import Random
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
 # Each is one token in the usual vocabularies, so a count of words is a count of tokens.
 _WORDS = (
@@ -12,6 +12,8 @@ _WORDS = (
     *("school", "music", "water", "field", "table", "letter", "island", "bridge", "forest", "city"),
     *("green", "quiet", "early", "small", "open", "warm", "north", "simple", "heavy", "clear"),
 )
+# Spelled out in full, since servers differ in their defaults.
+_SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0}
 
 _TICKET = {
     "category": {"enum": ["billing", "delivery", "product", "other"]},
@@ -21,6 +23,31 @@ _TICKET = {
     "refund_requested": {"type": "boolean"},
     "summary": {"type": "string", "maxLength": 40},
 }
+_EDIT = """\
+{0}: in this code, rename the variable `result` to `output`. Reply with the whole code.
+
+```python
+def load_{0}_{1}(path, limit=100):
+    result = []
+    with open(path, encoding="utf-8") as file:
+        for number, line in enumerate(file):
+            if number >= limit:
+                break
+            name, _, value = line.strip().partition("=")
+            if not name or name.startswith("#"):
+                continue
+            result.append({{"{2}": name.lower(), "{3}": float(value)}})
+    return result
+
+
+def average_{3}(records):
+    values = [record["{3}"] for record in records if record["{3}"] > 0]
+    if not values:
+        raise ValueError("there is no positive {3} in the {0} file")
+    return sum(values) / len(values)
+```"""
+
+Body = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,41 +56,64 @@ class Workload:
 
     streams: int
     reply_tokens: int
+    task: Literal["story", "ticket", "edit"] = "story"
+    # The length of a system prompt that all of them have.
     shared_tokens: int = 0
     # With a schema, what counts is objects completed: servers spend different tokens on one.
-    has_schema: bool = False
+    counts: Literal["tokens", "prompt tokens", "objects"] = "tokens"
+    # Fields beyond the task's own.
+    options: tuple[tuple[str, object], ...] = ()
+    # How many adapters the streams are spread over.
+    adapters: int = 0
+    # Whether the server has read the prompt once, and then been restarted.
+    restarts: bool = False
+    # The length of a prompt that arrives once the streams are flowing.
+    interruption_tokens: int = 0
 
-    @property
-    def unit(self) -> str:
-        return "objects/s" if self.has_schema else "tokens/s"
+    def bodies(self, random: Random) -> list[Body]:
+        shared = " ".join(random.choices(_WORDS, k=self.shared_tokens))
+        system = [{"role": "system", "content": shared}] if shared else []
+        bodies = []
+        for _ in range(self.streams):
+            text, own = self._task(random.sample(_WORDS, 4))
+            messages = [*system, {"role": "user", "content": text}]
+            common = {"messages": messages, "max_tokens": self.reply_tokens, **_SAMPLING}
+            bodies.append(common | own | dict(self.options))
+        return bodies
 
-    def options(self) -> dict[str, Any]:
-        if not self.has_schema:
-            return {"max_tokens": self.reply_tokens, "ignore_eos": True}
+    def _task(self, words: list[str]) -> tuple[str, Body]:
+        topic = " ".join(words)
+        if self.task == "story":
+            return f"{topic}: write a long story about these.", {"ignore_eos": True}
+        if self.task == "edit":
+            return _EDIT.format(*words), {"temperature": 0}
         schema = {"type": "object", "properties": _TICKET, "required": list(_TICKET)}
         named = {
             "name": "ticket",
             "strict": True,
             "schema": schema | {"additionalProperties": False},
         }
-        return {
-            "max_tokens": self.reply_tokens,
-            "response_format": {"type": "json_schema", "json_schema": named},
-        }
-
-    def conversations(self, random: Random) -> list[list[dict[str, str]]]:
-        shared = " ".join(random.choices(_WORDS, k=self.shared_tokens))
-        system = [{"role": "system", "content": shared}] if shared else []
-        topics = (" ".join(random.sample(_WORDS, 4)) for _ in range(self.streams))
-        task = "classify this ticket." if self.has_schema else "write a long story about these."
-        return [[*system, {"role": "user", "content": f"{topic}: {task}"}] for topic in topics]
+        wanted = {"type": "json_schema", "json_schema": named}
+        return f"{topic}: classify this ticket.", {"response_format": wanted}
 
 
 WORKLOADS: Mapping[str, Workload] = MappingProxyType(
     {
-        "one-stream": Workload(streams=1, reply_tokens=128),
-        "eight-streams": Workload(streams=8, reply_tokens=128),
-        "shared-prompt": Workload(streams=8, reply_tokens=16, shared_tokens=500),
-        "schema": Workload(streams=1, reply_tokens=256, has_schema=True),
+        "one-stream": Workload(1, 128),
+        "eight-streams": Workload(8, 128),
+        "32-streams": Workload(32, 128),
+        "32-streams-no-top-k": Workload(32, 128, options=(("top_k", 0), ("top_p", 1))),
+        "prefill": Workload(1, 1, shared_tokens=2000, counts="prompt tokens"),
+        "schema": Workload(1, 256, "ticket", counts="objects"),
+        # A token has a probability only if it has been through a pass of its own.
+        "schema-stepwise": Workload(
+            1, 256, "ticket", counts="objects", options=(("logprobs", True),)
+        ),
+        "edit": Workload(1, 200, "edit"),
+        "shared-prompt": Workload(8, 16, shared_tokens=2000),
+        "restart": Workload(1, 1, shared_tokens=2000, counts="prompt tokens", restarts=True),
+        "adapters": Workload(8, 128, adapters=4),
+        "interrupted": Workload(1, 128, interruption_tokens=4000),
     }
 )
+USUAL = ("one-stream", "eight-streams", "prefill", "schema", "edit", "shared-prompt")

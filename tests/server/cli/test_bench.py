@@ -1,5 +1,6 @@
 import json
 from random import Random
+from xml.etree import ElementTree
 
 import pytest
 
@@ -20,12 +21,23 @@ def test_two_servers_are_compared_round_by_round(published, echo, home):
             3,
         ]
         ours, peer = json.loads(warmlm(*arguments, "--json", home=home).stdout)["results"]
-        table = warmlm(*arguments, home=home).stdout
+        chart = ["--chart", home / "chart.svg", "--label", "<ours>", "--label", echo.url]
+        table = warmlm(*arguments, *chart, home=home).stdout
+    texts = [element.text for element in ElementTree.parse(home / "chart.svg").iter()]
+    assert {"<ours>", "one-stream"} < set(texts)
     pairs = zip(ours["speed"]["rounds"], peer["speed"]["rounds"], strict=True)
     ratios = sorted(a / b for a, b in pairs)
     assert [ours["ratio"][key] for key in ("low", "median", "high")] == pytest.approx(ratios)
     assert (peer["ratio"], peer["model"]) == (None, str(echo.folder))
     assert echo.url in table
+
+
+def test_adapters_are_found_and_each_is_used(tiny, lora, home):
+    flags = [f"--adapter={name}={lora('qwen2').folder}" for name in "abcd"]
+    with Server(tiny("qwen2").folder, *flags, home=home) as server:
+        result = warmlm("bench", server.url, "--workload=adapters", "--pairs=1", home=home)
+        assert "tokens/s" in result.stdout
+        assert all(adapter["loaded"] for adapter in server.status()["adapters"])
 
 
 def test_a_servers_refusal_is_reported_instead_of_a_speed(echo, home):
@@ -34,10 +46,12 @@ def test_a_servers_refusal_is_reported_instead_of_a_speed(echo, home):
     assert "maximum context length" in result.stderr
 
 
-def test_the_shared_prompt_is_500_tokens_and_new_each_round(smollm):
+def test_the_shared_prompt_is_2000_tokens_and_new_each_round(smollm):
     def prompts(seed):
-        return {c[0]["content"] for c in WORKLOADS["shared-prompt"].conversations(Random(seed))}
+        return {
+            b["messages"][0]["content"] for b in WORKLOADS["shared-prompt"].bodies(Random(seed))
+        }
 
     (shared,) = prompts(0)
-    assert len(JsonTokenizer(smollm).encode(shared)) == pytest.approx(500, abs=2)
+    assert len(JsonTokenizer(smollm).encode(shared)) == pytest.approx(2000, abs=2)
     assert prompts(1) != {shared}

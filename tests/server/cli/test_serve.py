@@ -75,3 +75,33 @@ def test_an_expected_failure_is_one_line(tmp_path, arguments, message):
     assert (result.returncode, result.stdout) == (1, "")
     (line,) = result.stderr.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize(("cap", "survives"), [("1GB", True), ("0", False)])
+def test_a_long_prompt_survives_a_swap_and_a_restart_unless_that_is_off(
+    published, tmp_path, cap, survives
+):
+    def cached(server, letter):
+        usage = server.create(letter * 400, max_tokens=1).usage
+        return usage.prompt_tokens_details.cached_tokens > 256
+
+    arguments = [published("llamacpp", "qwen3_5"), "--prefix-cache-disk", cap]
+    with Server(*arguments, home=tmp_path) as server:
+        assert not cached(server, "q")
+        server.http.post("/admin/models/default/unload")
+        assert cached(server, "q") == survives
+        assert not cached(server, "z")
+    with Server(*arguments, home=tmp_path) as server:
+        assert cached(server, "z") == survives
+    assert (tmp_path / "prompts-v1").exists() == survives
+
+
+def test_engine_settings_are_honoured_or_refused(published, tmp_path):
+    model = published("llamacpp", "gemma4")
+    flags = ["--device=cpu", "--mmap", "--mlock", "--no-flash-attention", "--batch-tokens=32"]
+    with Server(model, *flags, home=tmp_path) as server:
+        assert server.post("z" * 320, max_tokens=1).json()["timings"]["forward_passes"] > 10
+        assert str(model) in [each.path for each in server.workers()[0].memory_maps()]
+    assert (
+        "has only cpu" in warmlm("serve", model, "--device=TPU9", "--port=0", home=tmp_path).stderr
+    )

@@ -1,0 +1,109 @@
+import os
+import shutil
+import stat
+import sys
+from random import Random
+
+import pytest
+
+from tests.support.driving import Driver
+from tests.support.loading import spec, spill_for
+from tests.support.scripted import ByteTokenizer, ScriptedBackend
+
+A, B, C = (f"|{letter * 400}|question|" for letter in "abc")
+
+
+@pytest.fixture
+def start(tiny, tmp_path):
+    """A worker's life, with KV room for only one of the prompts."""
+    model = shutil.copytree(tiny("qwen2").folder, tmp_path / "model")
+
+    def start(disk=10**9, memory=0, rewinds=True, quantize="none"):
+        backend = ScriptedBackend(kv_tokens=600, rewinds=rewinds)
+        spill = spill_for(
+            backend, spec("llamacpp", model, tmp_path, quantize=quantize), disk, memory
+        )
+        return Driver(backend, ByteTokenizer(), spill=spill)
+
+    return start
+
+
+def cached(d, prompt, **options):
+    """The reply must be the one that a cold start gives."""
+    job, cold = d.run(prompt, **options), Driver(ScriptedBackend(), ByteTokenizer())
+    assert d.text(job) == cold.text(cold.run(prompt))
+    return d.finish(job).cached_tokens
+
+
+def saved(d, *prompts):
+    for prompt in prompts:
+        d.run(prompt)
+        d.scheduler.cache.save_all()
+
+
+def files(tmp_path, suffix):
+    return sorted(tmp_path.glob(f"prompts-v1/*/*{suffix}"))
+
+
+@pytest.mark.parametrize("rewinds", [True, False])
+@pytest.mark.parametrize("tiers", [{}, {"memory": 10**6}, {"memory": 10**6, "disk": 0}], ids=str)
+def test_an_evicted_prompt_comes_back_and_only_the_disk_outlasts_a_restart(start, rewinds, tiers):
+    if "memory" in tiers and sys.platform != "linux":
+        pytest.skip("files in memory need Linux")
+    d = start(rewinds=rewinds, **tiers)
+    assert [cached(d, prompt) for prompt in (A, B, C)] == [0, rewinds, rewinds]
+    assert cached(d, A.replace("question", "another")) >= 401
+    d.scheduler.cache.save_all()
+    assert (cached(start(rewinds=rewinds, **tiers), B) >= 401) == (tiers.get("disk") != 0)
+
+
+def test_other_weights_and_adapters_miss(start, tmp_path):
+    saved(start(), A)
+    assert cached(start(), A, blend=(("x", 1.0),)) == cached(start(quantize="q8"), A) == 0
+    assert cached(start(), A) > 400
+    (tmp_path / "model" / "model.safetensors").touch()
+    assert cached(start(), A) == 0
+
+
+@pytest.mark.parametrize("suffix", [".state", ".json"])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_damaged_file_is_a_miss_and_is_written_anew(start, tmp_path, suffix, seed):
+    saved(start(), A)
+    (file,), random = files(tmp_path, suffix), Random(seed)
+    data = bytearray(file.read_bytes())
+    place = random.randrange(len(data))
+    data[place] ^= 1
+    file.write_bytes(data[: place if seed % 2 else None])
+    d = start()
+    assert cached(d, A) == 0
+    d.scheduler.cache.save_all()
+    assert cached(start(), A) > 400
+
+
+def test_the_cap_drops_what_was_used_longest_ago(start, tmp_path):
+    saved(start(), A, B)
+    cap = sum(file.stat().st_size for file in files(tmp_path, ".state")) + 100
+    for file in files(tmp_path, ".json"):
+        os.utime(file, (0, 0))
+    saved(start(disk=cap), A, C)
+    assert [cached(start(), prompt) > 400 for prompt in (A, B, C)] == [True, False, True]
+
+
+def test_a_conversation_keeps_one_file(start, tmp_path):
+    d = start()
+    saved(d, A[:280], A[:270] + "|other", A[:280] + "d" * 290)
+    assert len(files(tmp_path, ".state")) == 1
+    assert cached(start(), A[:280] + "d" * 290) > 560
+
+
+def test_only_the_owner_can_read_them(start, tmp_path):
+    saved(start(), A)
+    paths = [tmp_path / "prompts-v1", *tmp_path.glob("prompts-v1/**/*")]
+    assert [stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths] == [0] * 4
+
+
+def test_a_home_that_cannot_be_written_costs_only_the_saving(start, tmp_path, caplog):
+    (tmp_path / "prompts-v1").touch()
+    saved(d := start(), A, B)
+    assert cached(d, B) > 400
+    assert caplog.text.count("will not be saved") == 1
