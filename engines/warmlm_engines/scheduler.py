@@ -18,8 +18,10 @@ _WORTH_SHARING = 16
 # Room set aside for each request's next tokens, so that none is admitted only to be paused.
 _HEADROOM = 32
 # While replies are flowing, a step reads as much prompt as takes about this long.
-_STEP_SECONDS = 0.5
-_SMALLEST_CHUNK = 32
+_STEP_SECONDS = 0.4
+_SMALLEST_CHUNK = 8
+# A reply with more than this to feed, after a pause, is read like a prompt.
+_LONGEST_FLOWING_RUN = 32
 
 
 class Scheduler:
@@ -46,7 +48,7 @@ class Scheduler:
         self._requests: list[Request] = []
         self._entries: dict[Request, Entry] = {}
         self._turns = Turns()
-        self._chunk = 4 * _SMALLEST_CHUNK
+        self._chunk = _SMALLEST_CHUNK
 
     @property
     def idle(self) -> bool:
@@ -69,10 +71,9 @@ class Scheduler:
 
         started = time.perf_counter()
         fed = sum(len(run.tokens) for run in runs.values())
+        reads = not all(request.has_picked and run.sampler for request, run in runs.items())
         # Beside a prompt, a pass is busy enough.
-        drafts = (
-            self._drafts if all(r.has_picked and run.sampler for r, run in runs.items()) else None
-        )
+        drafts = None if reads else self._drafts
         fallbacks = self._add_drafts(drafts, runs, fed) if drafts else {}
         picks = self._backend.run(list(runs.values()))
         outputs = []
@@ -81,7 +82,11 @@ class Scheduler:
                 outputs.append(output)
 
         seconds, drafted = time.perf_counter() - started, sum(len(r.draft) for r in runs.values())
-        self._pace(fed + drafted, seconds)
+        self._turns.spend(seconds)
+        if self._spill:
+            self._spill.earn(seconds)
+        if reads:
+            self._chunk = max(_SMALLEST_CHUNK, int(fed * _STEP_SECONDS / seconds))
         if drafts:
             drafts.observe(len(runs), fed, drafted, seconds)
         return outputs
@@ -176,7 +181,7 @@ class Scheduler:
         if not self._traits.mixes_adapters:
             blend = self._turns.choose([request.blend for request in running])
             running = [request for request in running if request.blend == blend]
-        flowing = [r for r in running if r.has_picked and self._unread(r) <= _SMALLEST_CHUNK]
+        flowing = [r for r in running if r.has_picked and self._unread(r) <= _LONGEST_FLOWING_RUN]
         budget, runs = self._traits.step_tokens - len(flowing), {}
         for request in flowing:
             runs[request] = self._run(request, 1 + budget)
@@ -206,13 +211,6 @@ class Scheduler:
             end = min([end, *(fork for fork in request.forks if fork > start)])
         sampler = request.sampler if end == len(request.tokens) else None
         return Run(entry.slot, start, request.tokens[start:end], sampler, request.blend)
-
-    def _pace(self, tokens: int, seconds: float) -> None:
-        self._turns.spend(seconds)
-        if self._spill:
-            self._spill.earn(seconds)
-        if tokens >= _SMALLEST_CHUNK:
-            self._chunk = max(_SMALLEST_CHUNK, int(tokens * _STEP_SECONDS / seconds))
 
     def _pause(self, request: Request) -> None:
         self.cache.unlock(self._entries.pop(request))

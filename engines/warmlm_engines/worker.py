@@ -1,5 +1,6 @@
 """The process that serves one model, or runs one errand."""
 
+import gc
 import logging
 import os
 import threading
@@ -71,6 +72,8 @@ class _Worker:
         scheduler = Scheduler(
             backend, spec.parallel, spec.checkpoint_bytes, spec.draft_tokens, spill
         )
+        # Or else a full collection would now and then walk all that was imported, in mid-reply.
+        gc.freeze()
         self._pipe.send(Loaded())
 
         while True:

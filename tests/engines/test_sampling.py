@@ -8,7 +8,7 @@ from transformers import generation
 
 from tests.support import loading
 from warmlm_engines.mlx import sampling as mlx_sampling
-from warmlm_engines.picking import Picker
+from warmlm_engines.picking import pick_rows
 from warmlm_engines.protocol import Sampling
 from warmlm_engines.sampling import Sampler
 
@@ -92,7 +92,7 @@ def test_rows_that_are_picked_together_get_what_they_would_alone():
     options = [{"top_k": 5}, {"top_k": 100}, {}, {"temperature": 0}, {"top_p": 0.9}]
     for seed in range(20):
         samplers = [Sampler(Sampling(seed=seed, **own), 5003) for own in options]
-        assert Picker(rows.copy(), samplers).picks() == list(map(loading.pick, rows, samplers))
+        assert pick_rows(rows.copy(), samplers) == list(map(loading.pick, rows, samplers))
 
 
 @pytest.mark.parametrize("count", [1, 20, 200])

@@ -10,7 +10,7 @@ from warmlm.store.adapter import read_adapter
 from warmlm.store.adapter_fit import fit_adapter
 from warmlm.store.card import read_card
 from warmlm_engines.backend import Run
-from warmlm_engines.picking import Picker
+from warmlm_engines.picking import pick_rows
 from warmlm_engines.prefix_files import PrefixFiles
 from warmlm_engines.protocol import ENGINE_GROUP, ModelSpec, Placement, Recipe, Sampling
 from warmlm_engines.sampling import Sampler
@@ -50,6 +50,9 @@ def load(engine_name, path, home, kv_tokens=1024, adapters=None, **options):
     """`adapters` are paths, by the keys to attach them under."""
     wanted = spec(engine_name, path, home, kv_tokens, **options)
     backend = engine(engine_name).load(wanted)
+    if engine_name == "llamacpp":
+        # As on a GPU. The server's tests cover the other way.
+        backend.looks_ahead = backend.traits.drops_drafts
     for key, adapter in (adapters or {}).items():
         backend.attach(key, engine(engine_name).read_adapter(wanted, fitted(adapter, path)))
     return backend
@@ -61,7 +64,7 @@ def spill_for(backend, wanted, disk=10**9, memory=0):
 
 
 def pick(logits, sampler):
-    return Picker(logits[None].copy(), [sampler]).picks()[0]
+    return pick_rows(logits[None].copy(), [sampler])[0]
 
 
 def reporting(backend, slot, start, tokens, blend=()):

@@ -14,7 +14,7 @@ import numpy as np
 
 from warmlm_engines.backend import Checkpoint, Traits
 from warmlm_engines.json_tokenizer import JsonTokenizer
-from warmlm_engines.picking import Picker
+from warmlm_engines.picking import pick_rows
 from warmlm_engines.protocol import Device, LoadError, Vocabulary
 from warmlm_engines.tokenizer import Tokenizer
 
@@ -84,7 +84,7 @@ class ScriptedBackend:
     def pick_after(self, run, drafted):
         tokens = self.tokens(run.slot)[: run.start + len(run.tokens) + drafted]
         logits = np.array(self._logits(tokens, self.traits.vocabulary_size))
-        return Picker(logits[None], [run.sampler]).picks()[0]
+        return pick_rows(logits[None], [run.sampler])[0]
 
     def checkpoint(self, slot):
         assert not self.traits.rewinds

@@ -1,23 +1,24 @@
-"""One llama.cpp context, whose sequences share a single pool of KV cells."""
+"""One llama.cpp context, whose sequences share a single pool of KV cells.
+
+On a GPU, the pass that feeds a step's picks is started before they are handed over, so that the GPU
+works while Python does. It is taken back for any sequence that turns out to want something else.
+"""
 
 import ctypes
 import os
 import struct
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate, pairwise
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, cast
 
 import llama_cpp
-import numpy as np
 import psutil
 
 from warmlm_engines.backend import Checkpoint, Run, Traits
 from warmlm_engines.llamacpp.library import Library
-from warmlm_engines.picking import Picker
+from warmlm_engines.llamacpp.passes import Passes
 from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP, Blend, LoadError, ModelSpec
-from warmlm_engines.sampling import Floats, Pick
+from warmlm_engines.sampling import Pick
 
 _PARTIAL = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 _FLASH_ATTENTION = {
@@ -27,7 +28,9 @@ _FLASH_ATTENTION = {
 }
 _SIZE = struct.Struct("<Q")
 # Beside a GPU the cores are free to share the pass over the logits.
-_PICKING_THREADS, _ROWS_PER_THREAD = 4, 4
+_PICKING_THREADS = 4
+# So many steps without a draft make it likely that the next has none.
+_PLAIN_STEPS = 3
 
 
 class LlamaCppBackend:
@@ -41,14 +44,15 @@ class LlamaCppBackend:
         window = llama_cpp.llama_model_n_swa(model)
         recurs = llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model)
         flash_attention = spec.placement.flash_attention
-        self._threads = min(_PICKING_THREADS, _usable_cores()) if on_gpu else 1
-        self._pickers = ThreadPoolExecutor(self._threads)
-        # The last step's logits, and where each slot's begin.
-        self._logits: Floats = np.empty((0, 0), np.float32)
-        self._first_rows: dict[int, int] = {}
+        layers = spec.placement.gpu_layers
+        all_on_gpu = on_gpu and (layers is None or layers > llama_cpp.llama_model_n_layer(model))
+        self.looks_ahead = all_on_gpu and not recurs
+        self._ahead: dict[int, Run] = {}
+        self._plain_steps = 0
 
         params = llama_cpp.llama_context_default_params()
-        params.n_ctx = max(kv_tokens, step_tokens)
+        # A pass that is ahead has cells that the scheduler knows nothing of.
+        params.n_ctx = max(kv_tokens, step_tokens) + spec.parallel
         params.n_batch = params.n_ubatch = step_tokens
         params.n_seq_max = slots
         params.n_outputs_max = max(slots, spec.parallel + DRAFT_TOKENS_PER_STEP)
@@ -67,9 +71,11 @@ class LlamaCppBackend:
         if memory is None or vocab is None:
             raise LoadError("the model does not generate text")
         self._context, self._memory = context, memory
-        self._batch = llama_cpp.llama_batch_init(step_tokens, 0, 1)
+        width = llama_cpp.llama_vocab_n_tokens(vocab)
+        threads = min(_PICKING_THREADS, _usable_cores()) if all_on_gpu else 1
+        self._passes = Passes(context, step_tokens, width, threads)
         self.traits = Traits(
-            vocabulary_size=llama_cpp.llama_vocab_n_tokens(vocab),
+            vocabulary_size=width,
             slots=slots,
             kv_tokens=kv_tokens,
             step_tokens=step_tokens,
@@ -84,28 +90,22 @@ class LlamaCppBackend:
         )
 
     def run(self, runs: Sequence[Run]) -> dict[int, Pick]:
-        self._apply(runs[0].blend)
-        self._decode(runs)
-        picking = [run for run in runs if run.sampler]
-        if not picking:
-            # A GPU is still at work, and the scheduler paces prompts by how long a step takes.
-            llama_cpp.llama_synchronize(self._context)
-            return {}
-        *firsts, rows = accumulate((1 + len(run.draft) for run in picking), initial=0)
-        logits = ctypes.addressof(llama_cpp.llama_get_logits(self._context).contents)
-        memory = (ctypes.c_char * (4 * rows * self.traits.vocabulary_size)).from_address(logits)
-        self._logits = np.frombuffer(memoryview(memory), np.float32).reshape(rows, -1)
-        self._first_rows = {run.slot: row for run, row in zip(picking, firsts, strict=True)}
-        if rows > len(picking):
-            return {run.slot: self.pick_after(run, 0) for run in picking}
-        return dict(zip(self._first_rows, self._pick_all(picking), strict=True))
+        foreseen = [run for run in runs if self._was_foreseen(run)]
+        picks = self._passes.picks(foreseen) if foreseen else {}
+        self._take_back(*self._ahead.keys() - picks.keys())
+        self._ahead = {}
+        if others := [run for run in runs if run.slot not in picks]:
+            self._start(others)
+            picks |= self._passes.picks(others)
+        if self.looks_ahead:
+            self._look_ahead(runs, picks)
+        return picks
 
     def pick_after(self, run: Run, drafted: int) -> Pick:
-        assert run.sampler
-        row = self._first_rows[run.slot] + drafted
-        return Picker(self._logits[row : row + 1], [run.sampler]).picks()[0]
+        return self._passes.pick_after(run, drafted)
 
     def checkpoint(self, slot: int) -> Checkpoint:
+        self._take_back(slot)
         size = llama_cpp.llama_state_seq_get_size_ext(self._context, slot, _PARTIAL)
         state = (ctypes.c_uint8 * size)()
         if not llama_cpp.llama_state_seq_get_data_ext(self._context, state, size, slot, _PARTIAL):
@@ -113,19 +113,23 @@ class LlamaCppBackend:
         return Checkpoint(state, size)
 
     def copy(self, source: int, target: int, length: int, checkpoint: Checkpoint | None) -> None:
+        self._take_back(*self._ahead)
         llama_cpp.llama_memory_seq_cp(self._memory, source, target, 0, length)
         self._restore(target, checkpoint)
 
     def truncate(self, slot: int, length: int, checkpoint: Checkpoint | None) -> None:
+        self._take_back(*self._ahead if checkpoint else [slot])
         self._restore(slot, checkpoint)
         if not llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1):
             raise self._failure("rewind a sequence")
 
     def clear(self, slot: int) -> None:
+        self._take_back(slot)
         llama_cpp.llama_memory_seq_rm(self._memory, slot, -1, -1)
 
     def save(self, slot: int, checkpoints: Sequence[Checkpoint], path: Path) -> None:
         """llama.cpp's own file, and then each checkpoint after its size."""
+        self._take_back(slot)
         no_tokens = (llama_cpp.llama_token * 1)()
         size = llama_cpp.llama_state_seq_save_file(
             self._context, os.fsencode(path), slot, no_tokens, 0
@@ -137,6 +141,7 @@ class LlamaCppBackend:
                 file.writelines([_SIZE.pack(checkpoint.size), cast(bytes, checkpoint.state)])
 
     def load(self, slot: int, path: Path) -> list[Checkpoint]:
+        self._take_back(*self._ahead)
         no_tokens, count = (llama_cpp.llama_token * 1)(), ctypes.pointer(ctypes.c_size_t())
         end = llama_cpp.llama_state_seq_load_file(
             self._context, os.fsencode(path), slot, no_tokens, 0, count
@@ -159,6 +164,8 @@ class LlamaCppBackend:
         self._adapters[key] = loaded
 
     def detach(self, key: str) -> None:
+        # A pass that uses it may still be running.
+        llama_cpp.llama_synchronize(self._context)
         if key in dict(self._blend):
             self._apply(())
         llama_cpp.llama_adapter_lora_free(self._adapters.pop(key))
@@ -176,32 +183,35 @@ class LlamaCppBackend:
             raise self._failure("apply adapters")
         self._blend = blend
 
-    def _pick_all(self, runs: Sequence[Run]) -> list[Pick]:
-        samplers = [run.sampler for run in runs if run.sampler]
-        parts = max(1, min(self._threads, len(runs) // _ROWS_PER_THREAD))
-        edges = pairwise(len(runs) * part // parts for part in range(parts + 1))
-        pickers = [Picker(self._logits[start:end], samplers[start:end]) for start, end in edges]
-        rankings = [self._pickers.submit(picker.rank) for picker in pickers[1:]]
-        picks = pickers[0].picks()
-        for picker, ranking in zip(pickers[1:], rankings, strict=True):
-            ranking.result()
-            picks += picker.picks()
-        return picks
-
-    def _decode(self, runs: Sequence[Run]) -> None:
-        """Feed all runs in one call."""
-        batch, tokens, positions = self._batch, self._batch.token, self._batch.pos
-        counts, slots, wanted = batch.n_seq_id, batch.seq_id, batch.logits
-        row = 0
-        for run in runs:
-            last = run.start + len(run.tokens) - 1 if run.sampler else self.traits.kv_tokens
-            for position, token in enumerate((*run.tokens, *run.draft), run.start):
-                tokens[row], positions[row], wanted[row] = token, position, position >= last
-                counts[row], slots[row][0] = 1, run.slot
-                row += 1
-        batch.n_tokens = row
-        if code := llama_cpp.llama_decode(self._context, batch):
+    def _start(self, runs: Sequence[Run]) -> None:
+        self._apply(runs[0].blend)
+        if code := self._passes.start(runs):
             raise self._failure("find KV room" if code == 1 else f"decode (code {code})")
+
+    def _look_ahead(self, runs: Sequence[Run], picks: Mapping[int, Pick]) -> None:
+        """Feed the picks before they are asked for, unless a draft or a grammar may add to them."""
+        self._plain_steps = 0 if any(run.draft for run in runs) else self._plain_steps + 1
+        if self._plain_steps >= _PLAIN_STEPS and all(
+            r.sampler and r.sampler.allowed is None for r in runs
+        ):
+            self._ahead = {
+                r.slot: Run(
+                    r.slot, r.start + len(r.tokens), [picks[r.slot].token], r.sampler, r.blend
+                )
+                for r in runs
+            }
+            self._start(list(self._ahead.values()))
+
+    def _was_foreseen(self, run: Run) -> bool:
+        ahead = self._ahead.get(run.slot)
+        if not (ahead and run.sampler) or run.draft or len(run.tokens) > 1:
+            return False
+        return run.tokens[0] == ahead.tokens[0]
+
+    def _take_back(self, *slots: int) -> None:
+        for slot in slots:
+            if ahead := self._ahead.pop(slot, None):
+                llama_cpp.llama_memory_seq_rm(self._memory, slot, ahead.start, -1)
 
     def _restore(self, slot: int, checkpoint: Checkpoint | None) -> None:
         """Replace the slot's window or recurrent state.

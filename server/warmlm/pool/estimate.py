@@ -93,7 +93,7 @@ class Estimator:
 
     def _llamacpp(self, sizes: Sizes) -> tuple[int, int]:
         footprint = self.card.footprint
-        cells = _padded(max(sizes.kv_tokens, sizes.step_tokens))
+        cells = _padded(max(sizes.kv_tokens, sizes.step_tokens) + sizes.parallel)
         window_cells = _padded(min(cells, footprint.window * sizes.slots + sizes.step_tokens))
         kv = cells * footprint.kv_bytes_per_token + window_cells * footprint.window_bytes_per_token
         activations = 4 * (3 * footprint.inner_width + 4 * footprint.width)
