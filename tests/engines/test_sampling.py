@@ -7,7 +7,7 @@ import torch
 from transformers import generation
 
 from tests.support import loading
-from warmlm_engines.mlx import sampling as mlx_sampling
+from warmlm_engines.mlx.sampling import LazyPicks
 from warmlm_engines.picking import pick_rows
 from warmlm_engines.protocol import Sampling
 from warmlm_engines.sampling import Sampler
@@ -20,7 +20,11 @@ PROMPT = [int(LOGITS.argmax()), 3, 4, int(LOGITS.argmin())]
 def pick(request):
     if request.param == "host":
         return loading.pick
-    return lambda logits, sampler: mlx_sampling.pick(mx.array(logits), sampler).resolve()
+    return lambda logits, sampler: on_mlx(logits[None], [sampler])[0]
+
+
+def on_mlx(rows, samplers):
+    return LazyPicks(mx.array(rows), samplers, [each.draw() for each in samplers]).resolve()
 
 
 def reply(pick, logits, length, banned=(), choice=0, **options):
@@ -87,12 +91,15 @@ class TestTheDistribution:
         self.check(loading.pick, logits, options)
 
 
-def test_rows_that_are_picked_together_get_what_they_would_alone():
-    rows = np.random.default_rng(0).normal(0, 3, (5, 5003)).astype(np.float32)
-    options = [{"top_k": 5}, {"top_k": 100}, {}, {"temperature": 0}, {"top_p": 0.9}]
+@pytest.mark.parametrize("together", [pick_rows, on_mlx])
+def test_rows_that_are_picked_together_get_what_they_would_alone(together):
+    rows = np.random.default_rng(0).normal(0, 3, (6, 5003)).astype(np.float32)
+    options = [{"top_k": 5}, {"top_k": 100}, {"logit_bias": ((7, 9),)}, {"top_k": 5}]
+    options += [{"temperature": 0, "repetition_penalty": 9}, {"top_p": 0.9}]
     for seed in range(20):
-        samplers = [Sampler(Sampling(seed=seed, **own), 5003) for own in options]
-        assert pick_rows(rows.copy(), samplers) == list(map(loading.pick, rows, samplers))
+        samplers = [Sampler(Sampling(seed=seed, **own), 5003, rows.argmax(1)) for own in options]
+        alone = [together(rows[n : n + 1].copy(), [own])[0] for n, own in enumerate(samplers)]
+        assert together(rows.copy(), samplers) == alone
 
 
 @pytest.mark.parametrize("count", [1, 20, 200])

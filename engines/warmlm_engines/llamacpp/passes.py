@@ -54,7 +54,9 @@ class Passes:
             return {}
         if self._rows > len(slots) or slots != list(self._first_rows):
             return {run.slot: self.pick_after(run, 0) for run in runs if run.sampler}
-        logits, parts = self._logits(), min(self._threads, len(slots) // _ROWS_PER_THREAD)
+        # Only a pick without top-k spends long enough outside the GIL to gain from threads.
+        heavy = sum(not sampler.greedy and sampler.options.top_k <= 0 for sampler in samplers)
+        logits, parts = self._logits(), min(self._threads, heavy // _ROWS_PER_THREAD)
         if parts < 2:
             return dict(zip(slots, pick_rows(logits, samplers), strict=True))
         edges = list(pairwise(len(slots) * part // parts for part in range(parts + 1)))

@@ -10,6 +10,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,7 +22,7 @@ from warmlm_engines.lora import Factors
 from warmlm_engines.mlx.adapters import Adapters
 from warmlm_engines.mlx.batch import batch_caches, has_known_caches, install_row_attention
 from warmlm_engines.mlx.row import Lookahead, Row
-from warmlm_engines.mlx.sampling import LazyPick, pick
+from warmlm_engines.mlx.sampling import LazyPicks
 from warmlm_engines.mlx.state_files import filled, read_attributes, save_caches
 from warmlm_engines.protocol import ModelSpec
 from warmlm_engines.sampling import Pick
@@ -58,8 +59,8 @@ class MlxBackend:
         self._rows = [self._new_row() for _ in range(self.traits.slots)]
         # The rows of the last batched pass and their caches, reused while nothing else feeds them.
         self._batch: tuple[list[Row], list[Any]] = ([], [])
-        # By slot: the logits after each token of the last step's draft, and picks made from them.
-        self._drafted: dict[int, tuple[mx.array, list[LazyPick]]] = {}
+        # By slot: the logits of the last step's draft, and the picks already made within it.
+        self._drafted: dict[int, tuple[mx.array, list[Pick]]] = {}
 
     def run(self, runs: Sequence[Run]) -> dict[int, Pick]:
         for run in runs:
@@ -80,25 +81,14 @@ class MlxBackend:
             tokens = mx.array([[run.tokens[-1], *run.draft] for run in alike])
             logits |= zip(slots, self._forward(slots, tokens), strict=True)
 
-        lazy = {run.slot: pick(logits[run.slot][0], run.sampler) for run in runs if run.sampler}
-        self._drafted = {r.slot: _foresee(r, logits[r.slot][1:]) for r in runs if r.draft}
-        later = [chosen for _, picks in self._drafted.values() for chosen in picks]
-        mx.async_eval([(chosen.token, chosen.report) for chosen in (*lazy.values(), *later)])
-        # A grammar or a draft may add tokens after the pick, which would waste the pass.
-        masked = any(run.sampler and run.sampler.allowed is not None for run in runs)
-        foreseeable = lazy and self._looks_ahead and not masked and not self._drafted
-        following = self._look_ahead(lazy) if foreseeable else {}
-        picks = {slot: chosen.resolve() for slot, chosen in lazy.items()}
-        for slot, next_logits in following.items():
-            self._rows[slot].ahead = Lookahead(picks[slot].token, next_logits)
-        return picks
+        return self._pick([run for run in runs if run.sampler], logits) if logits else {}
 
     def pick_after(self, run: Run, drafted: int) -> Pick:
         assert run.sampler
         logits, foreseen = self._drafted[run.slot]
         if foreseen and run.sampler.allowed is None:
-            return foreseen[drafted - 1].resolve()
-        return pick(logits[drafted - 1], run.sampler).resolve()
+            return foreseen[drafted - 1]
+        return LazyPicks(logits[drafted][None], [run.sampler], [run.sampler.draw()]).resolve()[0]
 
     def checkpoint(self, slot: int) -> Checkpoint:
         return self._settled(slot).checkpoint()
@@ -144,13 +134,36 @@ class MlxBackend:
                 self._settled(slot)
         return logits
 
-    def _look_ahead(self, picks: dict[int, LazyPick]) -> dict[int, mx.array]:
-        for slot in picks:
-            self._rows[slot].prepare_lookahead()
-        tokens = mx.stack([chosen.token for chosen in picks.values()])
-        logits = self._forward(list(picks), tokens[:, None])
-        mx.async_eval(logits)
-        return dict(zip(picks, logits, strict=True))
+    def _pick(self, runs: Sequence[Run], logits: Mapping[int, mx.array]) -> dict[int, Pick]:
+        """Picks within a draft are made along with the first, unless they depend on it."""
+        slots, counts = [run.slot for run in runs], [*map(_independent_picks, runs)]
+        rows = [
+            logits[s] if len(logits[s]) == n else logits[s][:n]
+            for s, n in zip(slots, counts, strict=True)
+        ]
+        places = [
+            (r.sampler, n)
+            for r, count in zip(runs, counts, strict=True)
+            for n in range(count)
+            if r.sampler
+        ]
+        draws = [sampler.draw(ahead) for sampler, ahead in places]
+        lazy = LazyPicks(mx.concatenate(rows), [sampler for sampler, _ in places], draws)
+        # A grammar or a draft may add tokens after the pick, which would waste the pass.
+        following = []
+        if self._looks_ahead and not any(run.draft or _is_masked(run) for run in runs):
+            for slot in slots:
+                self._rows[slot].prepare_lookahead()
+            following = self._forward(slots, lazy.tokens[:, None])
+            mx.async_eval(following)
+        resolved, picks, self._drafted = iter(lazy.resolve()), {}, {}
+        for run, count in zip(runs, counts, strict=True):
+            picks[run.slot], *later = islice(resolved, count)
+            if run.draft:
+                self._drafted[run.slot] = (logits[run.slot], later)
+        for slot, next_logits in zip(slots, following, strict=False):
+            self._rows[slot].ahead = Lookahead(picks[slot].token, next_logits)
+        return picks
 
     def _read(self, row: Row, tokens: Sequence[int]) -> None:
         if tokens:
@@ -166,7 +179,7 @@ class MlxBackend:
             self._batch = (rows, batch_caches(rows))
         self._adapters.use([row.blend for row in rows])
         logits = self._model(tokens, cache=self._batch[1])
-        return [logits[index] for index in range(len(rows))]
+        return list(mx.split(logits.flatten(0, 1), len(rows)))
 
     def _alone(self, row: Row, tokens: mx.array) -> mx.array:
         """Feed one row in a pass of its own, and return the logits after each token."""
@@ -202,9 +215,9 @@ def _is_plain(run: Run) -> bool:
     return run.sampler is not None and len(run.tokens) == 1 and not run.draft
 
 
-def _foresee(run: Run, logits: mx.array) -> tuple[mx.array, list[LazyPick]]:
-    """Picks that depend on no earlier one are made all at once, so the step waits only once."""
-    sampler = run.sampler
-    if sampler is None or sampler.remembers or sampler.allowed is not None:
-        return logits, []
-    return logits, [pick(row, sampler, ahead) for ahead, row in enumerate(logits, 1)]
+def _is_masked(run: Run) -> bool:
+    return run.sampler is not None and run.sampler.allowed is not None
+
+
+def _independent_picks(run: Run) -> int:
+    return 1 if (run.sampler and run.sampler.remembers) or _is_masked(run) else 1 + len(run.draft)

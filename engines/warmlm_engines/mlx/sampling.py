@@ -1,74 +1,118 @@
-"""The pick of `warmlm_engines.picking` as a lazy graph, so that logits stay on the device."""
+"""The picks of `warmlm_engines.picking` as a lazy graph, so that logits stay on the device."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import cast
 
 import mlx.core as mx
 import numpy as np
 
-from warmlm_engines.sampling import Pick, Sampler
+from warmlm_engines.sampling import Pick, Sampler, Sparse
+
+# Temperature, top-k, top-p and min-p. None is greedy.
+_Filters = tuple[float, int, float, float] | None
+_LEAST_TOP_P = 1e-9
 
 
-@dataclass(frozen=True, slots=True)
-class LazyPick:
-    token: mx.array
-    # If asked for: the token and then its alternatives, and the log-probability of each.
-    report: tuple[mx.array, mx.array] | tuple[()] = ()
+class LazyPicks:
+    """A pick from each row. The device starts on them at once, and the host waits only once."""
 
-    def resolve(self) -> Pick:
-        if not self.report:
-            return Pick(cast(int, self.token.item()))
-        tokens = cast(list[int], self.report[0].tolist())
-        logprobs = cast(list[float], self.report[1].tolist())
-        return Pick(tokens[0], logprobs[0], tuple(zip(tokens[1:], logprobs[1:], strict=True)))
+    def __init__(
+        self, logits: mx.array, samplers: Sequence[Sampler], draws: Sequence[float]
+    ) -> None:
+        logits = logits.astype(mx.float32)
+        scores = _scores(logits, samplers)
+        alike = defaultdict[_Filters, list[int]](list)
+        for row, sampler in enumerate(samplers):
+            options = sampler.options
+            filters = (options.temperature, options.top_k, options.top_p, options.min_p)
+            alike[None if sampler.greedy else filters].append(row)
+        if len(alike) == 1:
+            self.tokens = _sample(scores, next(iter(alike)), draws)
+        else:
+            parts = [
+                _sample(scores[mx.array(r)], f, [draws[n] for n in r]) for f, r in alike.items()
+            ]
+            order = np.argsort([row for rows in alike.values() for row in rows])
+            self.tokens = mx.concatenate(parts)[mx.array(order)]
+        self._reports = {
+            row: _report(logits[row], self.tokens[row : row + 1], sampler.options.top_logprobs)
+            for row, sampler in enumerate(samplers)
+            if sampler.options.top_logprobs is not None
+        }
+        mx.async_eval(self.tokens, list(self._reports.values()))
+
+    def resolve(self) -> list[Pick]:
+        picks = [Pick(token) for token in cast(list[int], self.tokens.tolist())]
+        for row, report in self._reports.items():
+            tokens = cast(list[int], report[0].tolist())
+            logprobs = cast(list[float], report[1].tolist())
+            picks[row] = Pick(
+                tokens[0], logprobs[0], tuple(zip(tokens[1:], logprobs[1:], strict=True))
+            )
+        return picks
 
 
-def pick(logits: mx.array, sampler: Sampler, ahead: int = 0) -> LazyPick:
-    """`ahead` is how many tokens the sampler has yet to accept before this one."""
-    scores = logits = logits.astype(mx.float32)
-    if sampler.repeated:
-        tokens, penalty = (
-            mx.array(np.array(sampler.repeated.tokens)),
-            sampler.options.repetition_penalty,
-        )
-        scores = scores.at[tokens].multiply(mx.where(scores[tokens] > 0, 1 / penalty, penalty))
-    if sampler.offsets:
-        tokens = mx.array(np.array(sampler.offsets.tokens))
-        scores = scores.at[tokens].add(mx.array(np.array(sampler.offsets.values)))
-    if sampler.allowed is not None:
-        scores = mx.where(mx.array(sampler.allowed.view(np.uint8)), scores, -mx.inf)
-    token = scores.argmax() if sampler.greedy else _sample(scores, sampler, sampler.draw(ahead))
-
-    count = sampler.options.top_logprobs
-    if count is None:
-        return LazyPick(token)
-    tokens = mx.concatenate([token[None], _largest(logits, count)]) if count else token[None]
-    return LazyPick(token, (tokens, logits[tokens] - mx.logsumexp(logits)))
+def _scores(logits: mx.array, samplers: Sequence[Sampler]) -> mx.array:
+    scores = logits
+    if any(sampler.repeated for sampler in samplers):
+        places = _places([sampler.repeated for sampler in samplers])
+        penalties = mx.array([sampler.options.repetition_penalty for sampler in samplers])[
+            places[0]
+        ]
+        scores = scores.at[places].multiply(mx.where(scores[places] > 0, 1 / penalties, penalties))
+    if any(sampler.offsets for sampler in samplers):
+        offsets = mx.array(np.concatenate([sampler.offsets.values for sampler in samplers]))
+        scores = scores.at[_places([sampler.offsets for sampler in samplers])].add(offsets)
+    if any(sampler.allowed is not None for sampler in samplers):
+        allowed = np.ones(logits.shape, np.uint8)
+        for row, sampler in enumerate(samplers):
+            if sampler.allowed is not None:
+                allowed[row] = sampler.allowed
+        scores = mx.where(mx.array(allowed), scores, -mx.inf)
+    return scores
 
 
-def _sample(scores: mx.array, sampler: Sampler, draw: float) -> mx.array:
-    options = sampler.options
+def _places(rows: Sequence[Sparse]) -> tuple[mx.array, mx.array]:
+    numbers = np.arange(len(rows), dtype=np.int32).repeat([len(row) for row in rows])
+    return mx.array(numbers), mx.array(np.concatenate([row.tokens for row in rows]))
+
+
+def _sample(scores: mx.array, filters: _Filters, draws: Sequence[float]) -> mx.array:
+    if filters is None:
+        return scores.argmax(-1)
+    temperature, top_k, top_p, min_p = filters
     tokens = None
-    if 0 < options.top_k < scores.size:
-        tokens = _largest(scores, options.top_k)
-    elif options.top_p < 1:
+    if 0 < top_k < scores.shape[-1]:
+        tokens = _largest(scores, top_k)
+    elif top_p < 1:
         tokens = mx.argsort(-scores)
     if tokens is not None:
-        scores = scores[tokens]
-    weights = mx.exp((scores - scores.max()) / options.temperature)
+        scores = mx.take_along_axis(scores, tokens, -1)
+    weights = mx.exp((scores - scores.max(-1, keepdims=True)) / temperature)
 
-    if options.top_p < 1:
-        before = mx.cumsum(weights, inclusive=False)
-        weights = mx.where((before < options.top_p * weights.sum()) | (before == 0), weights, 0)
-    if options.min_p:
-        weights = mx.where(weights < options.min_p, 0, weights)
+    if top_p < 1:
+        before = mx.cumsum(weights, -1, inclusive=False)
+        # The best token weighs 1, and stays whatever top-p is.
+        enough = max(top_p, _LEAST_TOP_P) * weights.sum(-1, keepdims=True)
+        weights = mx.where(before < enough, weights, 0)
+    if min_p:
+        weights = mx.where(weights < min_p, 0, weights)
 
     # A GPU's running sum is not quite monotonic, so the weights have to vouch for the result.
-    cumulative = mx.where(weights > 0, mx.cumsum(weights), 0)
-    index = (cumulative >= draw * cumulative.max()).argmax()
-    return index if tokens is None else tokens[index]
+    cumulative = mx.where(weights > 0, mx.cumsum(weights, -1), 0)
+    targets = mx.array([[draw] for draw in draws]) * cumulative.max(-1, keepdims=True)
+    places = (cumulative >= targets).argmax(-1, keepdims=True)
+    return (places if tokens is None else mx.take_along_axis(tokens, places, -1)).squeeze(-1)
 
 
 def _largest(scores: mx.array, count: int) -> mx.array:
-    places = mx.argpartition(-scores, count - 1)[:count]
-    return places[mx.argsort(-scores[places])]
+    negated = -scores
+    places = mx.argpartition(negated, count - 1)[..., :count]
+    return mx.take_along_axis(places, mx.argsort(mx.take_along_axis(negated, places, -1)), -1)
+
+
+def _report(logits: mx.array, token: mx.array, count: int) -> tuple[mx.array, mx.array]:
+    """The token and then its alternatives, and the log-probability of each."""
+    tokens = mx.concatenate([token, _largest(logits, count)]) if count else token
+    return tokens, logits[tokens] - mx.logsumexp(logits)

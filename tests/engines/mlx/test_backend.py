@@ -15,7 +15,8 @@ from warmlm_engines.backend import Run
 from warmlm_engines.lora import read_factors
 from warmlm_engines.mlx.backend import MlxBackend
 from warmlm_engines.mlx.loading import load_weights
-from warmlm_engines.protocol import LoadError
+from warmlm_engines.protocol import LoadError, Sampling
+from warmlm_engines.sampling import Sampler
 
 SMALL = {
     "vocab_size": 100,
@@ -86,6 +87,26 @@ def test_rows_with_different_adapters_share_one_pass(tiny, lora, home):
     picks = backend.run([reporting(backend, n, 0, [5], blend) for n, blend in enumerate(blends)])
     assert model.passes == [(3, 1)] * 2
     assert len({pick.logprob for pick in picks.values()}) == 3
+
+
+@pytest.mark.parametrize("draft", [[], [5, 6]])
+def test_a_step_waits_for_the_device_once(tiny, home, monkeypatch, draft):
+    backend, waits = load("mlx", tiny("llama").folder, home), []
+
+    def counted(wait):
+        return lambda *arguments: (waits.append(wait), wait(*arguments))[1]
+
+    for owner, name in [
+        (mx, "eval"),
+        (mx, "synchronize"),
+        (mx.array, "item"),
+        (mx.array, "tolist"),
+    ]:
+        monkeypatch.setattr(owner, name, counted(getattr(owner, name)))
+    runs = [Run(slot, 0, [5], Sampler(Sampling(top_k=9), 384), draft=draft) for slot in range(4)]
+    backend.run(runs)
+    assert all(backend.pick_after(run, n + 1) for run in runs for n in range(len(draft)))
+    assert len(waits) == 1
 
 
 def test_a_long_row_does_not_pad_the_short_ones(tiny, home):
