@@ -81,6 +81,9 @@ class Backend(Protocol):
 
     def clear(self, slot: int) -> None: ...
 
+    def state_size(self, slot: int) -> int:
+        """About how many bytes `save` writes for the sequence itself."""
+
     def save(self, slot: int, checkpoints: Sequence[Checkpoint], path: Path) -> None:
         """Write a sequence and some of its checkpoints to a file, or raise `OSError`."""
 

@@ -24,6 +24,8 @@ _Ranked = list[tuple[float, int]]
 _GROUP_SIZE = 32
 # How many of the best tokens are tried first when there is no top-k.
 _HEAD = 64
+# A larger top-k is applied as a mask, since ranking so many is slow.
+_LONGEST_HEAD = 256
 _BLOCK = 512
 
 
@@ -47,7 +49,7 @@ def pick_rows(rows: Floats, samplers: Sequence[Sampler]) -> list[Pick]:
 
 def _head_size(sampler: Sampler, width: int) -> int:
     top_k = sampler.options.top_k
-    return 1 if sampler.greedy else top_k if 0 < top_k < width else min(_HEAD, width)
+    return 1 if sampler.greedy else min(top_k if 0 < top_k <= _LONGEST_HEAD else _HEAD, width)
 
 
 def _rank(rows: Floats, count: int) -> tuple[list[_Ranked], Floats]:
@@ -165,6 +167,8 @@ def _prepare(logits: Floats, sampler: Sampler) -> Floats | None:
         np.add.at(logits, sampler.offsets.tokens, sampler.offsets.values)
     if sampler.allowed is not None:
         np.putmask(logits, ~sampler.allowed, -np.inf)
+    if not sampler.greedy and _LONGEST_HEAD < (top_k := sampler.options.top_k) < len(logits):
+        np.putmask(logits, logits < np.partition(logits, -top_k)[-top_k], -np.inf)
     return logprobs
 
 

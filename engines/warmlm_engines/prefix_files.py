@@ -41,7 +41,7 @@ class Prefix:
 
 class PrefixFiles:
     def __init__(self, spec: ModelSpec, state_format: str) -> None:
-        self.capacity = spec.spill_disk_bytes
+        self._capacity = spec.spill_disk_bytes
         self._root = spec.home / f"prompts-v{_FORMAT_VERSION}"
         self._folder = self._root / _identity(spec, state_format)
         # The files that this process wrote or checked, as they were then.
@@ -52,12 +52,18 @@ class PrefixFiles:
         found = []
         with suppress(OSError):
             self.trim()
-            for file in sorted(self._folder.glob("*.json"), key=_last_used):
+        for file in sorted(self._folder.glob("*.json"), key=_last_used):
+            with suppress(OSError):
                 if index := self._index(file.stem):
                     blend = tuple((key, scale) for key, scale in index["blend"])
                     parts = (tuple(index["checkpoints"]), index["settled"])
                     found.append((file.stem, Prefix(array("i", index["tokens"]), blend, *parts)))
         return found
+
+    def can_take(self, size: int) -> bool:
+        """It is written before others make way for it."""
+        existing = next(path for path in self._folder.parents if os.path.isdir(path))  # noqa: PTH112
+        return size <= min(self._capacity, shutil.disk_usage(existing).free - _LEFT_FREE // 2)
 
     def has(self, name: str) -> bool:
         return os.path.exists(self._state(name))  # noqa: PTH110
@@ -109,15 +115,16 @@ class PrefixFiles:
             with suppress(FileNotFoundError):
                 sizes[state] = state.stat().st_size
         used = sum(sizes.values())
-        limit = min(self.capacity, used + shutil.disk_usage(self._root).free - _LEFT_FREE)
+        limit = min(self._capacity, used + shutil.disk_usage(self._root).free - _LEFT_FREE)
         for state in sorted(sizes, key=lambda state: _last_used(state.with_suffix(".json"), state)):
             if used > limit:
                 _remove(state)
                 used -= sizes[state]
 
     def discard_scratch(self) -> None:
-        for file in self._folder.glob(f"{os.getpid()}-*.partial"):
-            file.unlink(missing_ok=True)
+        with suppress(OSError):
+            for file in self._folder.glob(f"{os.getpid()}-*.partial"):
+                file.unlink(missing_ok=True)
 
     def _state(self, name: str) -> Path:
         return self._folder / f"{name}.state"
@@ -158,7 +165,7 @@ def _checksum(file: Path) -> int:
 def _last_used(*files: Path) -> float:
     """The time of the first that exists. Another worker may be removing them."""
     for file in files:
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             return file.stat().st_mtime
     return 0
 

@@ -6,8 +6,7 @@ import shutil
 import time
 from array import array
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -32,19 +31,22 @@ class Saved:
     memory: IO[bytes] | None = None
     name: str | None = None
     size: int = 0
+    writing: Future[None] | None = None
+
+    @property
+    def is_pending(self) -> bool:
+        return self.writing is not None and not self.writing.done()
 
 
 class Spill:
     def __init__(self, backend: Backend, files: PrefixFiles | None, memory_bytes: int) -> None:
         self._backend, self._files, self._memory_bytes = backend, files, memory_bytes
+        contents = files.contents() if files else []
         # In order of use, the most recent last.
-        self._saved = (
-            [Saved(prefix, name=name) for name, prefix in files.contents()] if files else []
-        )
+        self._saved = [Saved(prefix, name=name) for name, prefix in contents]
         self._writer = ThreadPoolExecutor(1)
-        self._bytes_per_token = 0.0
         self._credit = _LONGEST_STRETCH
-        self._has_failed = False
+        self._has_warned = False
 
     def best(self, tokens: "array[int]", blend: Blend) -> tuple[Saved | None, int]:
         """The sequence that has most of a prompt, and how much."""
@@ -54,9 +56,7 @@ class Spill:
 
     def lacks(self, prefix: Prefix) -> bool:
         """Whether a sequence is worth saving."""
-        length = len(prefix.tokens)
-        room = max(self._memory_bytes, self._files.capacity if self._files else 0)
-        if self._has_failed or length < LEAST_TOKENS or length * self._bytes_per_token > room:
+        if (length := len(prefix.tokens)) < LEAST_TOKENS:
             return False
         held = self.best(prefix.tokens, prefix.blend)[1]
         return length - held >= max(LEAST_TOKENS, held // 4)
@@ -72,37 +72,43 @@ class Spill:
             self._credit -= time.perf_counter() - started
 
     def save(self, slot: int, prefix: Prefix, checkpoints: Mapping[int, Checkpoint]) -> None:
-        saved = Saved(prefix)
-        fits_memory = len(prefix.tokens) * self._bytes_per_token < self._memory_bytes
+        """One that fits neither place is left out, and displaces nothing."""
+        kept = [checkpoints[length] for length in prefix.checkpoints]
+        saved = Saved(prefix, size=self._backend.state_size(slot) + sum(c.size for c in kept))
+        files = self._files if self._files and self._files.can_take(saved.size) else None
+        pending = sum(other.size for other in self._saved if other.is_pending)
         try:
-            if fits_memory or not self._files:
+            if saved.size + pending <= self._memory_bytes:
+                self._trim_memory(self._memory_bytes - saved.size)
                 saved.memory = os.fdopen(os.memfd_create("prefix"), "rb")
                 path = _path_of(saved.memory)
+            elif files:
+                path = files.scratch()
             else:
-                path = self._files.scratch()
-            self._backend.save(slot, [checkpoints[n] for n in prefix.checkpoints], path)
-            saved.size = path.stat().st_size
+                return
+            self._backend.save(slot, kept, path)
         except OSError as error:
-            self._give_up(error)
+            self._report(error)
             return
-        self._bytes_per_token = saved.size / len(prefix.tokens)
         outdated = [old for old in self._saved if prefix.continues(old.prefix)]
         self._saved = [old for old in self._saved if old not in outdated] + [saved]
-        if self._files:
-            self._writer.submit(self._write, self._files, saved, saved.memory or path, outdated)
-        self._trim_memory()
+        if files:
+            state = saved.memory or path
+            saved.writing = self._writer.submit(self._write, files, saved, state, outdated)
 
     def load(self, saved: Saved, slot: int) -> dict[int, Checkpoint] | None:
         """Fill an empty slot, and return its checkpoints. Whatever goes wrong is a miss."""
-        self._saved.remove(saved)
+        # Making room for it may have saved another that outdates it.
+        self._saved = [other for other in self._saved if other is not saved]
+        if saved.writing and not saved.memory:
+            wait([saved.writing])
         try:
             if saved.memory:
                 path = _path_of(saved.memory)
-            else:
-                self.finish()
-                if not (self._files and saved.name):
-                    return None
+            elif self._files and saved.name:
                 path = self._files.verified(saved.name)
+            else:
+                return None
             checkpoints = self._backend.load(slot, path)
         except OSError as error:
             _log.warning("a saved prompt cannot be used: %s", error)
@@ -126,9 +132,9 @@ class Spill:
         return max((length for length in prefix.checkpoints if length <= agreed), default=0)
 
     def _exists(self, saved: Saved) -> bool:
-        if saved.memory or not self._files:
-            return saved.memory is not None
-        return saved.name is None or self._files.has(saved.name)
+        if saved.memory or saved.is_pending:
+            return True
+        return bool(self._files and saved.name and self._files.has(saved.name))
 
     def _write(
         self, files: PrefixFiles, saved: Saved, state: IO[bytes] | Path, outdated: list[Saved]
@@ -143,21 +149,20 @@ class Spill:
                     files.remove(old.name)
             files.trim()
         except OSError as error:
-            self._give_up(error)
+            self._report(error)
 
-    def _trim_memory(self) -> None:
-        room = self._memory_bytes
+    def _trim_memory(self, room: int) -> None:
         for saved in reversed(self._saved):
             if saved.memory and saved.size > room:
                 saved.memory = None
             room -= saved.size if saved.memory else 0
 
-    def _give_up(self, error: OSError) -> None:
-        _log.warning("prompts will not be saved until the model is loaded again: %s", error)
-        self._has_failed = True
+    def _report(self, error: OSError) -> None:
+        if not self._has_warned:
+            _log.warning("prompts cannot be saved: %s", error)
+        self._has_warned = True
         if self._files:
-            with suppress(OSError):
-                self._files.discard_scratch()
+            self._files.discard_scratch()
 
 
 def _path_of(memory: IO[bytes]) -> Path:

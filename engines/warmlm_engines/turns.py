@@ -6,7 +6,7 @@ from warmlm_engines.protocol import Blend
 
 # The other blends' turns together last about this long, which is how long a stream is silent.
 _ROUND_SECONDS = 0.36
-# A switch costs about 10 ms, so a shorter turn would not pay for it.
+# A switch costs 17 ms on an H200, so a shorter turn would not pay for it.
 _SHORTEST_TURN_SECONDS = 0.08
 
 

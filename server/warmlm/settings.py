@@ -3,7 +3,6 @@
 import difflib
 import os
 import re
-import sys
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -93,8 +92,8 @@ class ModelSettings(_Table):
             raise ValueError(f"kv_tokens ({self.kv_tokens}) is less than context ({self.context})")
         if self.batch_tokens and self.batch_tokens <= self.parallel:
             raise ValueError(f"batch_tokens must be more than parallel ({self.parallel})")
-        if self.prefix_cache_ram and sys.platform != "linux":
-            raise ValueError("prefix_cache_ram needs Linux; raise kv_tokens instead")
+        if self.prefix_cache_ram and not hasattr(os, "memfd_create"):
+            raise ValueError("prefix_cache_ram needs Linux's memfd_create; raise kv_tokens instead")
         return self
 
     @field_validator("adapters")

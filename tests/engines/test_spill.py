@@ -1,7 +1,6 @@
 import os
 import shutil
 import stat
-import sys
 from random import Random
 
 import pytest
@@ -48,7 +47,7 @@ def files(tmp_path, suffix):
 @pytest.mark.parametrize("rewinds", [True, False])
 @pytest.mark.parametrize("tiers", [{}, {"memory": 10**6}, {"memory": 10**6, "disk": 0}], ids=str)
 def test_an_evicted_prompt_comes_back_and_only_the_disk_outlasts_a_restart(start, rewinds, tiers):
-    if "memory" in tiers and sys.platform != "linux":
+    if "memory" in tiers and not hasattr(os, "memfd_create"):
         pytest.skip("files in memory need Linux")
     d = start(rewinds=rewinds, **tiers)
     assert [cached(d, prompt) for prompt in (A, B, C)] == [0, rewinds, rewinds]
@@ -96,6 +95,36 @@ def test_a_conversation_keeps_one_file(start, tmp_path):
     assert cached(start(), A[:280] + "d" * 290) > 560
 
 
+def test_one_larger_than_the_cap_displaces_nothing(start, tmp_path):
+    saved(start(), A[:300])
+    before = files(tmp_path, ".state")
+    saved(start(disk=before[0].stat().st_size + 100), B)
+    assert files(tmp_path, ".state") == before
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_under_random_turns_and_restarts_every_reply_is_the_cold_one(start, seed):
+    random, prompts, hits = Random(seed), [A[:20] + "|", B[:20] + "|"], 0
+    tiers = {"rewinds": seed % 2 == 0, "disk": random.choice([9000, 10**9])}
+    d = start(**tiers)
+    for _ in range(25):
+        stem = random.choice(prompts)[: random.choice([21, 300, 540])]
+        prompts.append((stem + random.choice("cde") * random.choice([3, 290]))[:560] + "|")
+        hits += cached(d, prompts[-1]) > 256
+        if random.random() < 0.4:
+            d.scheduler.cache.save_all()
+            d = start(**tiers) if random.random() < 0.5 else d
+    assert hits
+
+
+def test_recalling_one_that_making_room_outdates_does_no_harm(start):
+    d, stem = start(), "|ab|"
+    saved(d, stem + "c" * 300)
+    d.run(stem + "d" * 400)
+    cached(d, stem + "c" * 301)
+    assert cached(d, stem + "c" * 301) > 300
+
+
 def test_only_the_owner_can_read_them(start, tmp_path):
     saved(start(), A)
     paths = [tmp_path / "prompts-v1", *tmp_path.glob("prompts-v1/**/*")]
@@ -106,4 +135,4 @@ def test_a_home_that_cannot_be_written_costs_only_the_saving(start, tmp_path, ca
     (tmp_path / "prompts-v1").touch()
     saved(d := start(), A, B)
     assert cached(d, B) > 400
-    assert caplog.text.count("will not be saved") == 1
+    assert caplog.text.count("cannot be saved") == 1

@@ -102,6 +102,9 @@ class ScriptedBackend:
     def clear(self, slot):
         self.cells[slot] = []
 
+    def state_size(self, slot):
+        return len(pickle.dumps(self.cells[slot]))
+
     def save(self, slot, checkpoints, path):
         path.write_bytes(pickle.dumps((self.cells[slot], checkpoints)))
 

@@ -74,6 +74,8 @@ class LlamaCppBackend:
         width = llama_cpp.llama_vocab_n_tokens(vocab)
         threads = min(_PICKING_THREADS, _usable_cores()) if all_on_gpu else 1
         self._passes = Passes(context, step_tokens, width, threads)
+        # LongRoPE rotates keys by one table or another, depending on the size of the context.
+        rotation = params.n_ctx if "rope_factors_long.weight" in spec.weights.tensors else None
         self.traits = Traits(
             vocabulary_size=width,
             slots=slots,
@@ -86,7 +88,7 @@ class LlamaCppBackend:
             # that holds every slot's window, a copy has to be counted in full.
             shares_copies=params.n_ctx >= window * slots + step_tokens,
             mixes_adapters=False,
-            state_format=f"{llama_cpp.__version__} {flash_attention=} {on_gpu=}",
+            state_format=f"{llama_cpp.__version__} {flash_attention=} {on_gpu=} {rotation=}",
         )
 
     def run(self, runs: Sequence[Run]) -> dict[int, Pick]:
@@ -126,6 +128,9 @@ class LlamaCppBackend:
     def clear(self, slot: int) -> None:
         self._take_back(slot)
         llama_cpp.llama_memory_seq_rm(self._memory, slot, -1, -1)
+
+    def state_size(self, slot: int) -> int:
+        return int(llama_cpp.llama_state_seq_get_size(self._context, slot))
 
     def save(self, slot: int, checkpoints: Sequence[Checkpoint], path: Path) -> None:
         """llama.cpp's own file, and then each checkpoint after its size."""

@@ -45,10 +45,10 @@ class Library:
 
     def gpus(self, device: str) -> list[Gpu]:
         """Those that a `device` setting means."""
-        known = {gpu.id.lower(): gpu for gpu in self._all_gpus()}
         wanted = [name.strip() for name in device.lower().split(",")]
         if wanted == ["cpu"]:
             return []
+        known = {gpu.id.lower(): gpu for gpu in self._all_gpus()}
         if wanted == ["auto"] or (wanted == ["gpu"] and known):
             return list(known.values())
         if not known.keys() >= set(wanted):

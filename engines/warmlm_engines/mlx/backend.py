@@ -105,6 +105,9 @@ class MlxBackend:
         self._settled(slot)
         self._rows[slot] = self._new_row()
 
+    def state_size(self, slot: int) -> int:
+        return sum(leaf.nbytes for leaf in self._rows[slot].leaves)
+
     def save(self, slot: int, checkpoints: Sequence[Checkpoint], path: Path) -> None:
         states = (cast("list[Any]", checkpoint.state) for checkpoint in checkpoints)
         save_caches([self._settled(slot).leaves, *states], path)

@@ -1,6 +1,6 @@
 """Everything that is decided about a model before its worker starts."""
 
-import sys
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -92,5 +92,5 @@ def _spill_memory(settings: ModelSettings, device: Device) -> int:
     """Where KV is in the system's memory already, more KV room is the better use of it."""
     if settings.prefix_cache_ram is not None:
         return int(settings.prefix_cache_ram)
-    apart = device.dedicated and sys.platform == "linux"
+    apart = device.dedicated and hasattr(os, "memfd_create")
     return min(_SPILL_MEMORY, psutil.virtual_memory().total // 16) if apart else 0

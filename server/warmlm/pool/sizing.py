@@ -53,6 +53,6 @@ def choose_sizes(estimator: Estimator, settings: ModelSettings, room: int, *, al
 
 def _step_tokens(estimator: Estimator) -> int:
     if estimator.engine != "mlx":
-        return 512
+        return 1024 if estimator.device.dedicated else 512
     # A step cannot be cancelled, and MLX's CPU backend is slow.
     return 128 if estimator.device.memory_bytes is None else 1024
