@@ -14,6 +14,8 @@ def start_scripted(tiny, home, tmp_path_factory):
         folder = shutil.copytree(tiny("qwen2").folder, tmp_path_factory.mktemp("echo") / "model")
         for name in files:
             (folder / name).touch()
+        # An echo is all drafts, and these tests want it token by token.
+        flags = ("--draft-tokens", 0, *flags)
         server = Server(folder, "--engine", "scripted", *flags, home=home, PYTHONPATH=path)
         server.folder = folder
         return server

@@ -114,18 +114,18 @@ def narrow(start_scripted):
         yield server
 
 
-def is_full(server):
-    # An overflowing prompt takes a place only for a moment, and does no work.
-    return server.post("#" * 3000).status_code == 429
+def places_held(server):
+    status = server.status()
+    return status["running"] + status["queued"]
 
 
 def fill(server, text, **body):
     """Two requests that hold both places, in this order."""
+    until(lambda: places_held(server) == 0)
     running = send_and_hold(server, text, **body)
-    server.states()
+    until(lambda: places_held(server) == 1)
     waiting = send_and_hold(server, text, **body)
-    server.states()
-    until(lambda: is_full(server))
+    until(lambda: places_held(server) == 2)
     return running, waiting
 
 
@@ -142,7 +142,7 @@ def test_a_full_queue_is_a_429_with_retry_after(narrow):
 def test_a_client_that_leaves_frees_its_place_and_stops_its_work(narrow, text, stream):
     running, waiting = fill(narrow, text, stream=stream)
     waiting.close()
-    until(lambda: not is_full(narrow))
+    until(lambda: places_held(narrow) == 1)
     running.close()
     # With one seat, this is answered only once both have really stopped.
     assert (
