@@ -128,3 +128,10 @@ def split_module(module: str) -> tuple[int | None, str]:
 
 def serves_text(path: str) -> bool:
     return not _OTHER_SENSES.match(module_name(path))
+
+
+def conversion_stem(path: Path) -> str:
+    """How the names of a model's conversions begin. A hub snapshot goes by its repository."""
+    in_hub_cache = path.parent.name == "snapshots"
+    name = path.parents[1].name.removeprefix("models--") if in_hub_cache else path.name
+    return name.removesuffix(".gguf")

@@ -35,7 +35,7 @@ class Layout:
 
     @property
     def size(self) -> int:
-        return self.estimate.total + self.adapter_bytes
+        return self.spec.memory_bytes
 
     @property
     def quantization(self) -> str:

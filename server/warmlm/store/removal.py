@@ -11,6 +11,7 @@ from warmlm.store import hub_cache, ollama
 from warmlm.store.inventory import find_everything
 from warmlm.store.selection import Repository, split_parts
 from warmlm.store.source import on_disk, parse_source
+from warmlm_engines.weights import conversion_stem
 
 _ELSEWHERE = {
     "ollama": "is Ollama's; remove it with `ollama rm`",
@@ -86,9 +87,7 @@ def _parts(file: Path) -> list[Path]:
 
 
 def _conversions(path: Path) -> list[Path]:
-    in_hub_cache = path.parent.name == "snapshots"
-    name = path.parents[1].name.removeprefix("models--") if in_hub_cache else path.name
-    pattern = re.compile(re.escape(name.removesuffix(".gguf")) + r"-[0-9a-f]{12}-\w+-v\d+\.\w+")
+    pattern = re.compile(re.escape(conversion_stem(path)) + r"-[0-9a-f]{12}-\w+-v\d+\.\w+")
     return sorted(file for file in home().glob("converted/*") if pattern.fullmatch(file.name))
 
 

@@ -13,6 +13,7 @@ from warmlm_engines.llamacpp.convert.fusing import write_fused
 from warmlm_engines.llamacpp.convert.tensors import plan_tensors
 from warmlm_engines.llamacpp.convert.vocabulary import add_vocabulary, can_be_reproduced
 from warmlm_engines.protocol import ExportModel, LoadError, Recipe, Sampling
+from warmlm_engines.weights import conversion_stem
 
 # Part of each file's name. Raise it when the same checkpoint would be written differently.
 _FORMAT_VERSION = 1
@@ -65,9 +66,7 @@ def _name(recipe: Recipe) -> str:
         if file == path or file.suffix in {".safetensors", ".json", ".jinja"}:
             status = file.stat()
             digest.update(repr((str(file.resolve()), status.st_size, status.st_mtime_ns)).encode())
-    in_hub_cache = path.parent.name == "snapshots"
-    name = path.parents[1].name.removeprefix("models--") if in_hub_cache else path.name
-    return f"{name.removesuffix('.gguf')}-{digest.hexdigest()[:12]}"
+    return f"{conversion_stem(path)}-{digest.hexdigest()[:12]}"
 
 
 def _write(recipe: Recipe, path: Path, sampling: Sampling | None = None) -> None:
