@@ -36,7 +36,9 @@ def our_loop(engine: Engine, folder: Path, streams: int) -> Callable[[], object]
     spec = ModelSpec("", recipe, home(), 8, 8, 8192, 8192, 128, memory, memory, memory)
     scheduler = Scheduler(engine.load(spec), streams, memory, None, None)
     generation = Generation(Sampling(0.8, 40, 0.95), streams, ignore_eos=True, stop=("\0\0\0",))
-    scheduler.add(Intake(engine.tokenizer(spec), 8192).take(Job(0, (Span("Once"),), generation))[1])
+    scheduler.add(
+        Intake(engine.tokenizer(spec), 8192).take(Job(0, ((Span("Once"),),), generation))[1]
+    )
     return lambda: frame(Step(tuple(scheduler.step())))
 
 

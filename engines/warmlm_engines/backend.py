@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
+from warmlm_engines.encoding import Encoder, Frame
 from warmlm_engines.protocol import Blend, Device, ExportModel, ModelSpec
 from warmlm_engines.sampling import Pick, Sampler
 from warmlm_engines.tokenizer import Tokenizer
@@ -112,3 +113,12 @@ class Engine(Protocol):
 
     def export(self, order: ExportModel) -> None:
         """Write a model in this engine's format."""
+
+
+@runtime_checkable
+class EncodingEngine(Engine, Protocol):
+    """An engine that also runs recipes with a `pooling`."""
+
+    def frame(self, spec: ModelSpec, tokenizer: Tokenizer) -> Frame: ...
+
+    def load_encoder(self, spec: ModelSpec) -> Encoder: ...

@@ -1,7 +1,9 @@
 """A job to the requests that the scheduler runs. This is done off the step thread."""
 
+from collections.abc import Iterator, Sequence
+
 from warmlm_engines.constraint import Compiler, GrammarError
-from warmlm_engines.protocol import Accepted, Job, Refused
+from warmlm_engines.protocol import Accepted, Job, Refused, TokenIds
 from warmlm_engines.request import Request
 from warmlm_engines.tokenizer import Tokenizer
 
@@ -13,30 +15,39 @@ class Intake:
         self._compiler = Compiler(tokenizer)
 
     def take(self, job: Job) -> tuple[Accepted | Refused, list[Request]]:
-        prompt = self._tokenizer.encode_prompt(job.prompt)
-        if not 0 < len(prompt) < self._context:
-            return Refused(job.id, len(prompt)), []
-        boundaries = _boundaries(prompt, self._tokenizer.added.get(job.boundary or ""))
-        grammar = job.generation.grammar
+        prompts: list[Sequence[int]] = []
+        for place, given in enumerate(job.prompts):
+            prompt = (
+                given.ids if isinstance(given, TokenIds) else self._tokenizer.encode_prompt(given)
+            )
+            if not 0 < len(prompt) < self._context:
+                return Refused(job.id, len(prompt), place=place), []
+            prompts.append(prompt)
+        count = sum(map(len, prompts))
         try:
-            requests = [
-                Request(
-                    job,
-                    choice,
-                    prompt,
-                    context=self._context,
-                    boundaries=boundaries,
-                    tokenizer=self._tokenizer,
-                    constraint=self._compiler.constraint(grammar) if grammar else None,
-                )
-                for choice in range(job.generation.choices)
-            ]
+            requests = [r for entry in enumerate(prompts) for r in self._requests(job, *entry)]
         except GrammarError as error:
-            return Refused(job.id, len(prompt), str(error)), []
-        return Accepted(job.id, len(prompt)), requests
+            return Refused(job.id, count, str(error)), []
+        echoed = prompts if job.generation.echo else []
+        pieces = tuple(tuple(map(self._tokenizer.piece, prompt)) for prompt in echoed)
+        return Accepted(job.id, count, pieces), requests
+
+    def _requests(self, job: Job, place: int, prompt: Sequence[int]) -> Iterator[Request]:
+        boundaries = _boundaries(prompt, self._tokenizer.added.get(job.boundary or ""))
+        grammar, choices = job.generation.grammar, job.generation.choices
+        for choice in range(place * choices, (place + 1) * choices):
+            yield Request(
+                job,
+                choice,
+                prompt,
+                context=self._context,
+                boundaries=boundaries,
+                tokenizer=self._tokenizer,
+                constraint=self._compiler.constraint(grammar) if grammar else None,
+            )
 
 
-def _boundaries(prompt: list[int], opener: int | None) -> list[int]:
+def _boundaries(prompt: Sequence[int], opener: int | None) -> list[int]:
     """The message boundaries that are worth a checkpoint, each of which costs a pass.
 
     The end of the first message serves other conversations with the same system prompt, the start

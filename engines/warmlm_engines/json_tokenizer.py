@@ -7,6 +7,7 @@ from typing import Any
 
 import tokenizers
 
+from warmlm_engines.encoding import Frame
 from warmlm_engines.protocol import LoadError, Vocabulary
 from warmlm_engines.tokenizer import Tokenizer
 
@@ -77,6 +78,18 @@ class JsonTokenizer(Tokenizer):
 
     def encode_plain(self, text: str) -> list[int]:
         return _encode(self._plain, text)
+
+    def frame(self, *, pair: bool) -> Frame:
+        """What the tokenizer's post-processor puts around a text, or a pair."""
+        probe = self._full.encode("a", "a" if pair else None)
+        frame: list[list[int]] = [[] for _ in range(2 + pair)]
+        texts = 0
+        for token, text in zip(probe.ids, probe.sequence_ids, strict=True):
+            if text is None:
+                frame[texts].append(token)
+            else:
+                texts = text + 1
+        return frame
 
     def _ids(self, value: int | list[int] | None) -> list[int]:
         tokens = [value] if isinstance(value, int) else value or []

@@ -1,9 +1,10 @@
 """What crosses the pipe between the server and a worker.
 
 Both ends import this, so it uses the standard library alone. The server sends a `ModelSpec`, then
-any number of `Job`, `Cancel`, `Attach` and `Detach`, and then `Close`. The worker sends `Opened`,
-then `Loaded`; it answers each job with `Accepted` or `Refused`, and sends a `Step` for each step
-that made tokens. `Failed` is its last. One that is sent an `Errand` answers it once and ends.
+any number of `Job` (or for an encoder, `Encode`), `Cancel`, `Attach` and `Detach`, and then
+`Close`. The worker sends `Opened`, then `Loaded`; it answers each job with `Accepted` or `Refused`,
+and sends a `Step` for each step that made something. `Failed` is its last. One that is sent an
+`Errand` answers it once and ends.
 """
 
 import pickle
@@ -20,6 +21,8 @@ FRAME_HEADER = struct.Struct("<Q")
 DRAFT_TOKENS_PER_STEP = 32
 
 Quantization = Literal["none", "q8", "q4"]
+# How an encoder makes one vector of a text's, or with "rank" one score of a pair of texts.
+Pooling = Literal["mean", "cls", "last", "rank"]
 Ending = Literal["stop", "length", "repetition", "grammar_too_complex"]
 # The keys of attached adapters, in order, each with its scale. Empty for the plain base.
 Blend = tuple[tuple[str, float], ...]
@@ -36,6 +39,8 @@ class Recipe:
     weights: Weights
     quantize: Quantization = "none"
     fused: Adapter | None = None
+    # None for a model that generates text.
+    pooling: Pooling | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +93,16 @@ class Span:
 
 
 @dataclass(frozen=True, slots=True)
+class TokenIds:
+    """Used as they are, with nothing added."""
+
+    ids: tuple[int, ...]
+
+
+Prompt = tuple[Span, ...] | TokenIds
+
+
+@dataclass(frozen=True, slots=True)
 class Sampling:
     """How to pick tokens. The defaults leave the model's distribution as it is."""
 
@@ -129,7 +144,7 @@ class Grammar:
 
 @dataclass(frozen=True, slots=True)
 class Generation:
-    """What to make from a prompt."""
+    """What to make from each prompt. With no choices, its tokens are only counted."""
 
     sampling: Sampling = Sampling()
     choices: int = 1
@@ -140,15 +155,37 @@ class Generation:
     thinking: Thinking | None = None
     grammar: Grammar | None = None
     blend: Blend = ()
+    # Report the prompt's pieces, and if the sampling reports probabilities, theirs too.
+    echo: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """Its choices are numbered through all its prompts."""
+
     id: int
-    prompt: tuple[Span, ...]
+    prompts: tuple[Prompt, ...]
     generation: Generation
     # The marker that opens each message: a later prompt is likely to part from this one there.
     boundary: str | None = None
+
+    @property
+    def parts(self) -> int:
+        return len(self.prompts) * self.generation.choices
+
+
+@dataclass(frozen=True, slots=True)
+class Encode:
+    """A job for an encoder. An input is one text, or for ranking a query and a document."""
+
+    id: int
+    inputs: tuple[tuple[str, ...] | TokenIds, ...]
+    truncate: bool = False
+    dimensions: int | None = None
+
+    @property
+    def parts(self) -> int:
+        return len(self.inputs)
 
 
 @dataclass(frozen=True, slots=True)
@@ -253,16 +290,20 @@ class Failed:
 @dataclass(frozen=True, slots=True)
 class Accepted:
     job: int
+    # Of all its prompts or inputs.
     prompt_tokens: int
+    # For an echo: each prompt's tokens, as bytes.
+    pieces: tuple[tuple[bytes, ...], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Refused:
-    """The grammar has a fault; or else the prompt is empty, or leaves no room for a reply."""
+    """The grammar has a fault; or else the prompt at `place` is empty or too long."""
 
     job: int
     prompt_tokens: int
     grammar_fault: str | None = None
+    place: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -286,6 +327,8 @@ class Finish:
     queue_seconds: float
     prefill_seconds: float
     decode_seconds: float
+    # The stop string that ended it.
+    stop: str | None = None
 
 
 class Output(NamedTuple):
@@ -300,13 +343,21 @@ class Output(NamedTuple):
     finish: Finish | None = None
 
 
+class Vector(NamedTuple):
+    """For one input, as float32: an embedding of length 1, or a relevance from 0 to 1."""
+
+    job: int
+    place: int
+    values: bytes
+
+
 @dataclass(frozen=True, slots=True)
 class Step:
-    outputs: tuple[Output, ...]
+    outputs: tuple[Output | Vector, ...]
 
 
 Errand = Probe | ExportModel | ExportAdapter
-Command = ModelSpec | Job | Cancel | Attach | Detach | Close | Errand
+Command = ModelSpec | Job | Encode | Cancel | Attach | Detach | Close | Errand
 Event = Opened | Loaded | Failed | Accepted | Refused | Step | Attached | Device | Exported
 
 

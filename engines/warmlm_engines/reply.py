@@ -25,7 +25,7 @@ class Reply:
     ) -> None:
         self.tokens_left = most_tokens
         self.reasoning_tokens = 0
-        self.ending: Ending | None = None
+        self.ending: Ending | None = None if most_tokens else "length"
 
         self._thinking = generation.thinking
         self._tokenizer = tokenizer
@@ -39,14 +39,17 @@ class Reply:
         self._new_reasoning = self._new_text = ""
         self._new_logprobs: list[Logprob] = []
 
+    @property
+    def stop(self) -> str | None:
+        return self._text.stopped
+
     def add(self, pick: Pick) -> None:
         self.tokens_left -= 1
         if pick.token in self._tokenizer.ends:
             self._end("stop")
             return
-        piece = self._tokenizer.piece(pick.token)
         was_thinking = self._thought.is_open
-        answer = self._write(self._decoder.decode(piece))
+        answer = self._write(self._decoder.decode(self._tokenizer.piece(pick.token)))
 
         if was_thinking or self._thought.is_open:
             self.reasoning_tokens += 1
@@ -55,11 +58,15 @@ class Reply:
         else:
             if self._constraint:
                 self._constraint.consume(pick.token)
-            if pick.logprob is not None:
-                others = tuple(Logprob(self._tokenizer.piece(t), p) for t, p in pick.alternatives)
-                self._new_logprobs.append(Logprob(piece, pick.logprob, others))
+            self.report(pick)
         if ending := self._ending_after(pick.token):
             self._end(ending)
+
+    def report(self, pick: Pick) -> None:
+        if pick.logprob is not None:
+            piece = self._tokenizer.piece
+            others = tuple(Logprob(piece(token), value) for token, value in pick.alternatives)
+            self._new_logprobs.append(Logprob(piece(pick.token), pick.logprob, others))
 
     def add_forced(self, *, short_of_end: bool = False) -> list[int]:
         """Add the tokens that need no sampling, and return them."""

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 
 class ReplyText:
     def __init__(self, stops: Sequence[str]) -> None:
-        self.stopped = False
+        # The stop string that was found.
+        self.stopped: str | None = None
         self._stops = stops
         self._held = ""
 
     def add(self, text: str, *, last: bool = False, may_stop: bool = True) -> str:
         """Return the text that is now safe to send. The last call also releases what was held."""
         text, stops = self._held + text, self._stops if may_stop else ()
-        found = [place for stop in stops if (place := text.find(stop)) >= 0]
+        found = [(place, stop) for stop in stops if (place := text.find(stop)) >= 0]
         if found:
-            self.stopped = True
-            return text[: min(found)]
+            place, self.stopped = min(found)
+            return text[:place]
         settled = len(text)
         if not last:
             settled = min((possible_start(text, stop) for stop in stops), default=settled)

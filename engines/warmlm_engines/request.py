@@ -10,6 +10,7 @@ from warmlm_engines.lookup import Lookup
 from warmlm_engines.protocol import Ending, Finish, Job, Output
 from warmlm_engines.reply import Reply
 from warmlm_engines.sampling import Pick, Sampler
+from warmlm_engines.scoring import Scoring
 from warmlm_engines.tokenizer import Tokenizer
 
 
@@ -27,8 +28,10 @@ class Request:
     ) -> None:
         self.job = job.id
         self.blend = job.generation.blend
+        is_scored = job.generation.echo and job.generation.sampling.top_logprobs is not None
         # The prompt, then the reply so far. This alone is enough to resume after a pause.
-        self.tokens = array("i", prompt)
+        self.tokens = array("i", prompt[:1] if is_scored else prompt)
+        self.scoring: Scoring | None = None
         # Lengths at which another prompt may part from this one, and the last message's end.
         self.forks = set(boundaries)
         self.settled = max(boundaries, default=len(prompt) - 1)
@@ -39,9 +42,10 @@ class Request:
         self._generation = job.generation
         self._choice = choice
         self._tokenizer = tokenizer
-        self._prompt_length = len(prompt)
-        most_tokens = min(context - len(prompt), job.generation.max_tokens or context)
-        self._reply = Reply(job.generation, tokenizer, constraint, most_tokens)
+        self._prompt = prompt
+        cap = job.generation.max_tokens
+        self._most_tokens = min(context - len(prompt), context if cap is None else cap)
+        self._reply = Reply(job.generation, tokenizer, constraint, self._most_tokens)
         self._cached_tokens = 0
         self._arrived = self._started = self._first_token = time.perf_counter()
         # A reply's forced opening is read with the prompt. It ends only on a pick.
@@ -60,21 +64,30 @@ class Request:
         if self.sampler is not None:
             return
         self._started = time.perf_counter()
-        self._cached_tokens = min(cached_tokens, self._prompt_length)
+        self._cached_tokens = min(cached_tokens, len(self._prompt))
         banned = self._tokenizer.suppressed
         if self._generation.ignore_eos:
             banned |= self._tokenizer.ends
-        self.sampler = Sampler(
-            self._generation.sampling, logits_width, self.tokens, banned, self._choice
-        )
+        sampling, stream = self._generation.sampling, self._choice % self._generation.choices
+        own = [*self._prompt, *self.tokens[len(self._prompt) :]]
+        self.sampler = self._own_sampler = Sampler(sampling, logits_width, own, banned, stream)
         self.sampler.restrict(self._reply.allowed())
+        if unscored := self._prompt[len(self.tokens) :]:
+            self.scoring = Scoring(unscored, sampling.top_logprobs, logits_width)
+            self.sampler = self.scoring.sampler
 
     def accept(self, pick: Pick) -> bool:
         """Take a picked token and all that it forces, to be fed together. True if more follow."""
         assert self.sampler is not None
+        reply = self._reply
+        if self.scoring:
+            self.tokens.append(pick.token)
+            reply.report(pick)
+            if not self.scoring.advance():
+                self.scoring, self.sampler = None, self._own_sampler
+            return True
         if not self.has_picked:
             self.has_picked, self._first_token = True, time.perf_counter()
-        reply = self._reply
         if not reply.ending:
             reply.add(pick)
         for token in (pick.token, *reply.add_forced()):
@@ -85,13 +98,13 @@ class Request:
 
     def output(self) -> Output:
         reply = self._reply
-        finish = self._finish(reply.ending) if reply.ending else None
+        finish = self._finish(reply.ending) if reply.ending and self.has_picked else None
         return Output(self.job, self._choice, *reply.take(), reply.tokens_left, finish)
 
     def _finish(self, reason: Ending) -> Finish:
         return Finish(
             reason,
-            completion_tokens=len(self.tokens) - self._prompt_length,
+            completion_tokens=min(self._most_tokens, len(self.tokens) - len(self._prompt)),
             reasoning_tokens=self._reply.reasoning_tokens,
             cached_tokens=self._cached_tokens,
             forward_passes=self.forward_passes,
@@ -100,4 +113,5 @@ class Request:
             queue_seconds=self._started - self._arrived,
             prefill_seconds=self._first_token - self._started,
             decode_seconds=time.perf_counter() - self._first_token,
+            stop=self._reply.stop,
         )

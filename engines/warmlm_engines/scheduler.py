@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from warmlm_engines.backend import Backend, Checkpoint, Run
 from warmlm_engines.drafts import Drafts
 from warmlm_engines.prefix_cache import Entry, Match, PrefixCache
-from warmlm_engines.protocol import Output
+from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP, Output
 from warmlm_engines.request import Request
 from warmlm_engines.sampling import Pick
 from warmlm_engines.spill import Spill
@@ -75,6 +75,7 @@ class Scheduler:
         # Beside a prompt, a pass is busy enough.
         drafts = None if reads else self._drafts
         fallbacks = self._add_drafts(drafts, runs, fed) if drafts else {}
+        self._add_tokens_to_score(runs, fed)
         picks = self._backend.run(list(runs.values()))
         outputs = []
         for request, run in runs.items():
@@ -86,7 +87,7 @@ class Scheduler:
         if self._spill:
             self._spill.earn(seconds)
         if reads:
-            self._chunk = max(_SMALLEST_CHUNK, int(fed * _STEP_SECONDS / seconds))
+            self._chunk = max(_SMALLEST_CHUNK, int((fed + drafted) * _STEP_SECONDS / seconds))
         if drafts:
             drafts.observe(len(runs), fed, drafted, seconds)
         return outputs
@@ -106,6 +107,15 @@ class Scheduler:
         for request, draft in chosen.items():
             runs[request].draft = draft
         return {} if drops else {r: self._backend.checkpoint(runs[r].slot) for r in chosen}
+
+    def _add_tokens_to_score(self, runs: dict[Request, Run], fed: int) -> None:
+        """Scoring counts as reading a prompt, so there are no other drafts."""
+        scored = [(run, r.scoring) for r, run in runs.items() if r.scoring and run.sampler]
+        room = min(DRAFT_TOKENS_PER_STEP, self._traits.step_tokens - fed)
+        if scored and self.cache.evict(fed + room):
+            for run, scoring in scored:
+                run.draft = scoring.draft(room)
+                room -= len(run.draft)
 
     def _settle(
         self, request: Request, run: Run, pick: Pick | None, fallback: Checkpoint | None
@@ -139,8 +149,9 @@ class Scheduler:
                     break
                 accepted += 1
             if accepted < made or not goes_on:
-                request.drafted_tokens += len(run.draft)
-                request.accepted_tokens += accepted
+                if request.has_picked:
+                    request.drafted_tokens += len(run.draft)
+                    request.accepted_tokens += accepted
                 return accepted
             pick = self._backend.pick_after(run, accepted)
 

@@ -39,7 +39,7 @@ _GGUF_ARCHITECTURES = {
     "qwen3_5": "qwen35",
     "qwen3_5_moe": "qwen35moe",
 }
-_WRAPPERS = re.compile(r"^(?:(?:base_model|model|language_model)\.)+")
+_WRAPPERS = re.compile(r"^(?:(?:base_model|model|language_model|bert)\.)+")
 _LAYER = re.compile(r"(?:layers|blk)\.(\d+)\.(.+)")
 # The parts of a checkpoint that reading and writing text never uses.
 _OTHER_SENSES = re.compile(r"^(?:\w*(?:vision|visual|audio|multi_modal)\w*|mtp)\.")

@@ -4,12 +4,14 @@ import gc
 import logging
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from queue import Empty, SimpleQueue
 from typing import NoReturn
 
-from warmlm_engines.backend import Backend, Engine
+from warmlm_engines.backend import Backend, EncodingEngine, Engine
+from warmlm_engines.encoding import EncodingQueue, Framing, Item
 from warmlm_engines.intake import Intake
 from warmlm_engines.pipe import Pipe
 from warmlm_engines.prefix_files import PrefixFiles
@@ -21,6 +23,7 @@ from warmlm_engines.protocol import (
     Close,
     Detach,
     Device,
+    Encode,
     Errand,
     ExportAdapter,
     Exported,
@@ -64,9 +67,7 @@ class _Worker:
     def serve(self) -> NoReturn:
         tokenizer = self._engine.tokenizer(self._spec)
         self._pipe.send(Opened(tokenizer.vocabulary))
-        threading.stack_size(_INTAKE_STACK_BYTES)
-        threading.Thread(target=self._listen, args=[Intake(tokenizer, self._spec.context)]).start()
-        threading.stack_size(0)
+        _start_intake(lambda: self._listen(Intake(tokenizer, self._spec.context)))
         backend = self._engine.load(self._spec)
         spec, spill = self._spec, self._spill(backend)
         scheduler = Scheduler(
@@ -137,6 +138,47 @@ class _Worker:
                 self._pipe.send(Attached(adapter.key, str(error)))
 
 
+class _EncodingWorker:
+    def __init__(self, pipe: Pipe, spec: ModelSpec) -> None:
+        self._pipe, self._spec = pipe, spec
+        self._inbox = SimpleQueue[list[Item] | Cancel | Close]()
+
+    def serve(self) -> NoReturn:
+        engine, spec = _engine(self._spec.engine), self._spec
+        assert isinstance(engine, EncodingEngine)
+        tokenizer = engine.tokenizer(spec)
+        framing = Framing(tokenizer, engine.frame(spec, tokenizer), spec.context)
+        self._pipe.send(Opened(tokenizer.vocabulary))
+        _start_intake(lambda: self._listen(framing))
+        queue = EncodingQueue(engine.load_encoder(spec), spec)
+        self._pipe.send(Loaded())
+
+        while True:
+            while queue.idle or not self._inbox.empty():
+                match self._inbox.get():
+                    case Cancel(job):
+                        queue.cancel(job)
+                    case Close():
+                        os._exit(0)
+                    case items:
+                        queue.add(items)
+            self._pipe.send(Step(tuple(queue.step())))
+
+    def _listen(self, framing: Framing) -> None:
+        with self._pipe.reporting_failure():
+            while True:
+                if isinstance(work := self._pipe.receive(), Encode):
+                    verdict, work = framing.take(work)
+                    self._pipe.send(verdict)
+                self._inbox.put(work)
+
+
+def _start_intake(listen: Callable[[], None]) -> None:
+    threading.stack_size(_INTAKE_STACK_BYTES)
+    threading.Thread(target=listen).start()
+    threading.stack_size(0)
+
+
 def _engine(name: str) -> Engine:
     engine: Engine = entry_points(group=ENGINE_GROUP)[name].load()()
     return engine
@@ -162,7 +204,7 @@ def main() -> NoReturn:
     with pipe.reporting_failure():
         order = pipe.receive()
         if isinstance(order, ModelSpec):
-            _Worker(pipe, order).serve()
+            (_EncodingWorker if order.recipe.pooling else _Worker)(pipe, order).serve()
         # Nothing more will come, but this ends the process if the pipe closes.
         threading.Thread(target=pipe.receive).start()
         pipe.send(_run(order))

@@ -24,13 +24,18 @@ class InvalidRequest(WarmlmError):
 
 
 class ContextOverflow(InvalidRequest):
-    def __init__(self, prompt_tokens: int, context: int) -> None:
+    def __init__(self, tokens: int, context: int, param: str, advice: str | None = None) -> None:
         # Agents look for the first sentence's wording to start compacting.
         super().__init__(
-            f"This model's maximum context length is {context} tokens. However, your messages "
-            f"resulted in {prompt_tokens} tokens, which leaves no room for a reply.",
-            "messages",
+            f"This model's maximum context length is {context} tokens. However, your {param} "
+            f"resulted in {tokens} tokens{advice or ', which leaves no room for a reply.'}",
+            param,
         )
+        self.tokens, self.context = tokens, context
+
+
+class NotFound(WarmlmError):
+    pass
 
 
 class UnknownModel(WarmlmError):

@@ -27,3 +27,10 @@ def start_scripted(tiny, home, tmp_path_factory):
 def echo(start_scripted):
     with start_scripted("--context", 256) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def roomy(start_scripted):
+    """The same, with room for tools."""
+    with start_scripted() as server:
+        yield server

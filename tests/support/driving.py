@@ -28,7 +28,7 @@ class Driver:
     def add(self, text, max_tokens=8, sampling=Sampling(temperature=0), **options):  # noqa: B008
         """Returns the job's id."""
         generation = Generation(sampling, max_tokens=max_tokens, **{"ignore_eos": True} | options)
-        job = Job(len(self.requests), (Span(text),), generation, self._boundary)
+        job = Job(len(self.requests), ((Span(text),),), generation, self._boundary)
         _, requests = self._intake.take(job)
         assert requests
         self.requests.append(requests)

@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import anthropic
 import httpx2
 import openai
 import psutil
@@ -49,6 +50,7 @@ def scripted_plugin(folder):
     info.mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: scripted\nVersion: 1\n")
     entry = "[warmlm.engines]\nscripted = tests.support.scripted:ScriptedEngine\n"
+    entry += "puppet = tests.support.puppet:PuppetEngine\n"
     (info / "entry_points.txt").write_text(entry)
     return os.pathsep.join(map(str, [folder, ROOT]))
 
@@ -75,11 +77,13 @@ class Server:
         self.url = until(address)[1]
         self.http = httpx2.Client(base_url=self.url, timeout=120)
         self.openai = openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0)
+        self.anthropic = anthropic.Anthropic(base_url=self.url, api_key="unused", max_retries=0)
         return self
 
     def __exit__(self, *_):
         self.http.close()
         self.openai.close()
+        self.anthropic.close()
         self.process.terminate()
         self.process.wait(30)
         print(self.log)
@@ -119,6 +123,11 @@ class Server:
         head = f"Host: {url.host}\r\nContent-Length: {len(body)}"
         connection.sendall(f"POST /v1/chat/completions HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
         return connection
+
+    def events(self, path, **body):
+        """The data of a stream's events."""
+        lines = self.http.post(path, json={"stream": True, **body}).text.splitlines()
+        return [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
 
     def chunks(self, text, **body):
         """A stream's chunks as they are on the wire."""

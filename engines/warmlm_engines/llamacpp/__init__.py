@@ -1,21 +1,25 @@
 """GGUF models, and checkpoints converted to GGUF, on llama.cpp."""
 
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+import llama_cpp
 import psutil
 
 from warmlm_engines.backend import Backend
+from warmlm_engines.encoding import Encoder, Frame
 from warmlm_engines.gguf_lora import GgufLayout
 from warmlm_engines.json_tokenizer import JsonTokenizer
 from warmlm_engines.llamacpp.backend import LlamaCppBackend
 from warmlm_engines.llamacpp.convert import converted, export
 from warmlm_engines.llamacpp.convert.architecture import read_architecture
+from warmlm_engines.llamacpp.encoder import LlamaCppEncoder
 from warmlm_engines.llamacpp.library import Library
 from warmlm_engines.llamacpp.tokenizer import GgufTokenizer
-from warmlm_engines.protocol import Device, ExportModel, ModelSpec, Placement
+from warmlm_engines.protocol import Device, ExportModel, LoadError, ModelSpec, Placement
 from warmlm_engines.tokenizer import Tokenizer
 from warmlm_engines.weights import Adapter
 
@@ -41,6 +45,23 @@ class LlamaCppEngine:
         return JsonTokenizer(spec.weights.path)
 
     def load(self, spec: ModelSpec) -> Backend:
+        on_gpu = bool(self._library.gpus(spec.placement.device))
+        return LlamaCppBackend(self._library, self._model(spec), spec, on_gpu=on_gpu)
+
+    def frame(self, spec: ModelSpec, tokenizer: Tokenizer) -> Frame:
+        assert isinstance(tokenizer, GgufTokenizer | JsonTokenizer)
+        if spec.recipe.pooling != "rank":
+            return tokenizer.frame(pair=False)
+        if template := spec.weights.metadata.get("tokenizer.chat_template.rerank"):
+            if not (parts := re.fullmatch(r"(?s)(.*)\{query\}(.*)\{document\}(.*)", template)):
+                raise LoadError("its rerank template does not have {query} and then {document}")
+            return [tokenizer.encode(part) for part in parts.groups()]
+        return tokenizer.frame(pair=True)
+
+    def load_encoder(self, spec: ModelSpec) -> Encoder:
+        return LlamaCppEncoder(self._library, self._model(spec), spec)
+
+    def _model(self, spec: ModelSpec) -> llama_cpp.llama_model_p:
         path = converted(spec.recipe, spec.home)
         # A CPU reads weights a few percent faster from huge pages, which Linux does not give to a
         # mapped file. Only mapping lets a model that nearly fills the memory run at all.
@@ -48,8 +69,7 @@ class LlamaCppEngine:
         placement, on_gpu = spec.placement, bool(self._library.gpus(spec.placement.device))
         if placement.mmap is None and sys.platform == "linux" and roomy and not on_gpu:
             placement = replace(placement, mmap=False)
-        model = self._library.load_model(path, placement)
-        return LlamaCppBackend(self._library, model, spec, on_gpu=on_gpu)
+        return self._library.load_model(path, placement)
 
     def read_adapter(self, spec: ModelSpec, adapter: Adapter) -> object:
         """Converting is about as fast as copying, so the file lasts only until it is dropped."""

@@ -12,20 +12,15 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 import llama_cpp
-import psutil
 
 from warmlm_engines.backend import Checkpoint, Run, Traits
+from warmlm_engines.llamacpp.context import context_params, usable_cores
 from warmlm_engines.llamacpp.library import Library
 from warmlm_engines.llamacpp.passes import Passes
 from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP, Blend, LoadError, ModelSpec
 from warmlm_engines.sampling import Pick
 
 _PARTIAL = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
-_FLASH_ATTENTION = {
-    None: llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO,
-    True: llama_cpp.LLAMA_FLASH_ATTN_TYPE_ENABLED,
-    False: llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED,
-}
 _SIZE = struct.Struct("<Q")
 # Beside a GPU the cores are free to share the pass over the logits.
 _PICKING_THREADS = 4
@@ -50,16 +45,11 @@ class LlamaCppBackend:
         self._ahead: dict[int, Run] = {}
         self._plain_steps = 0
 
-        params = llama_cpp.llama_context_default_params()
+        params = context_params(spec)
         # A pass that is ahead has cells that the scheduler knows nothing of.
         params.n_ctx = max(kv_tokens, step_tokens) + spec.parallel
         params.n_batch = params.n_ubatch = step_tokens
-        params.n_seq_max = slots
         params.n_outputs_max = max(slots, spec.parallel + DRAFT_TOKENS_PER_STEP)
-        params.flash_attn_type = _FLASH_ATTENTION[flash_attention]
-        params.n_threads = params.n_threads_batch = spec.placement.threads or _usable_cores()
-        params.kv_unified = True
-        params.swa_full = False
         context = llama_cpp.llama_init_from_model(model, params)
         if context is None:
             raise LoadError(
@@ -72,7 +62,7 @@ class LlamaCppBackend:
             raise LoadError("the model does not generate text")
         self._context, self._memory = context, memory
         width = llama_cpp.llama_vocab_n_tokens(vocab)
-        threads = min(_PICKING_THREADS, _usable_cores()) if all_on_gpu else 1
+        threads = min(_PICKING_THREADS, usable_cores()) if all_on_gpu else 1
         self._passes = Passes(context, step_tokens, width, threads)
         # LongRoPE rotates keys by one table or another, depending on the size of the context.
         rotation = params.n_ctx if "rope_factors_long.weight" in spec.weights.tensors else None
@@ -233,8 +223,3 @@ class LlamaCppBackend:
 
     def _failure(self, action: str) -> RuntimeError:
         return RuntimeError(f"llama.cpp could not {action}: {self._library.last_errors()}")
-
-
-def _usable_cores() -> int:
-    cores = psutil.cpu_count(logical=False) or 1
-    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores

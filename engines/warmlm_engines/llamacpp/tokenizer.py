@@ -4,6 +4,7 @@ import ctypes
 
 import llama_cpp
 
+from warmlm_engines.encoding import Frame
 from warmlm_engines.protocol import LoadError, Vocabulary
 from warmlm_engines.tokenizer import Tokenizer
 
@@ -56,6 +57,19 @@ class GgufTokenizer(Tokenizer):
     def encode_plain(self, text: str) -> list[int]:
         return self._tokenize(text, markers=False)
 
+    def frame(self, *, pair: bool) -> Frame:
+        """What the file says to add to a text. RoBERTa, unlike BERT, has two tokens amid a pair."""
+        bare, whole = self.encode_plain("a"), self._tokenize_bytes(b"a", markers=False, framed=True)
+        start = next(n for n in range(len(whole)) if whole[n : n + len(bare)] == bare)
+        before, after = whole[:start], whole[start + len(bare) :]
+        vocab = self._vocab
+        doubled = llama_cpp.llama_vocab_get_add_eos(vocab) and llama_cpp.llama_vocab_get_add_sep(
+            vocab
+        )
+        is_bert = llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_WPM
+        between = [*after, llama_cpp.llama_vocab_sep(vocab)] if doubled and not is_bert else after
+        return [before, between, after] if pair else [before, after]
+
     def _tokenize(self, text: str, *, markers: bool) -> list[int]:
         tokens: list[int] = []
         start = 0
@@ -68,12 +82,12 @@ class GgufTokenizer(Tokenizer):
             start = cut
         return tokens + self._tokenize_bytes(text[start:].encode(), markers=markers)
 
-    def _tokenize_bytes(self, data: bytes, *, markers: bool) -> list[int]:
+    def _tokenize_bytes(self, data: bytes, *, markers: bool, framed: bool = False) -> list[int]:
         room = len(data) + 1
         while True:
             tokens = (llama_cpp.llama_token * room)()
             count = llama_cpp.llama_tokenize(
-                self._vocab, data, len(data), tokens, room, False, markers
+                self._vocab, data, len(data), tokens, room, framed, markers
             )
             if count >= 0:
                 return tokens[:count]

@@ -2,19 +2,16 @@
 
 import asyncio
 from dataclasses import asdict
-from typing import Any
 
 from fastapi import APIRouter, Request
 from pydantic import ConfigDict, Field
 
 from warmlm.api.connection import while_connected
-from warmlm.api.wire import Wire
+from warmlm.api.wire import Json, Wire
 from warmlm.errors import InvalidRequest, SourceError
 from warmlm.pool import Pool
 from warmlm.pool.model import Model
 from warmlm.settings import ADAPTER_NAME
-
-Json = dict[str, Any]
 
 
 class _Registration(Wire):

@@ -5,10 +5,12 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing
 from typing import Any, TypeVar
 
+from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from warmlm.api.wire import Json
 from warmlm.errors import WarmlmError
 
 Result = TypeVar("Result")
@@ -32,11 +34,22 @@ async def while_connected(receive: Receive, work: Coroutine[Any, Any, Result]) -
     return task.result()
 
 
+def event(data: Json) -> bytes:
+    return b"data: %b\n\n" % to_json(data)
+
+
+def named_event(data: Json) -> bytes:
+    return b"event: %b\n%b" % (data["type"].encode(), event(data))
+
+
 class EventStream(Response):
     """Holds its headers back until the first event, so an earlier failure has its own status."""
 
     def __init__(
-        self, events: AsyncGenerator[bytes], describe_failure: Callable[[WarmlmError], bytes]
+        self,
+        events: AsyncGenerator[bytes],
+        heartbeat: Callable[[], bytes],
+        describe_failure: Callable[[WarmlmError], bytes],
     ) -> None:
         self.background = None
         self.raw_headers = [
@@ -45,7 +58,7 @@ class EventStream(Response):
             (b"x-accel-buffering", b"no"),
         ]
         self._events = events
-        self._describe_failure = describe_failure
+        self._heartbeat, self._describe_failure = heartbeat, describe_failure
         self._started = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -59,12 +72,12 @@ class EventStream(Response):
         heartbeats = asyncio.create_task(self._beat(send))
         try:
             async with aclosing(self._events):
-                async for event in self._events:
-                    await self._write(send, b"data: %b\n\n" % event)
+                async for frames in self._events:
+                    await self._write(send, frames)
         except WarmlmError as error:
             if not self._started:
                 raise
-            await self._write(send, b"data: %b\n\n" % self._describe_failure(error))
+            await self._write(send, self._describe_failure(error))
         finally:
             heartbeats.cancel()
         await send({"type": "http.response.body"})
@@ -75,7 +88,7 @@ class EventStream(Response):
             await asyncio.sleep(HEARTBEAT_SECONDS)
             waited += HEARTBEAT_SECONDS
             if self._started or waited >= PATIENCE_SECONDS:
-                await self._write(send, b": heartbeat\n\n")
+                await self._write(send, self._heartbeat())
 
     async def _write(self, send: Send, data: bytes) -> None:
         if not self._started:

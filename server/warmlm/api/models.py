@@ -46,5 +46,5 @@ async def _describe(model: Model) -> dict[str, Any]:
         # OpenRouter's name for it, and vLLM's.
         "context_length": context,
         "max_model_len": context,
-        "capabilities": abilities(layout.card.chat_template, settings.format) if layout else None,
+        "capabilities": abilities(layout.card, settings.format) if layout else None,
     }

@@ -3,8 +3,7 @@
 from typing import Any
 
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.requests import ClientDisconnect
 
 from warmlm.errors import (
     AdapterError,
@@ -12,6 +11,7 @@ from warmlm.errors import (
     ContextOverflow,
     Forbidden,
     InvalidRequest,
+    NotFound,
     QueueFull,
     UnknownAdapter,
     UnknownModel,
@@ -37,6 +37,8 @@ def error_body(error: Exception) -> tuple[int, dict[str, Any]]:
             status, param, code = 404, "adapter", "adapter_not_found"
         case UnknownModel():
             status, param, code = 404, "model", "model_not_found"
+        case NotFound():
+            status = 404
         case QueueFull():
             status, kind, code = 429, "rate_limit_error", "queue_full"
         case HTTPException():
@@ -46,12 +48,3 @@ def error_body(error: Exception) -> tuple[int, dict[str, Any]]:
         case _:
             status, kind, code = 503, "server_error", "model_unavailable"
     return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}
-
-
-async def error_response(request: Request, error: Exception) -> Response:
-    status, body = error_body(error)
-    headers = {"Retry-After": "1"} if isinstance(error, QueueFull) else None
-    if isinstance(error, HTTPException):
-        body["error"]["message"] += f": {request.method} {request.url.path}"
-        return JSONResponse(body, status, error.headers)
-    return JSONResponse(body, status, headers)

@@ -1,17 +1,38 @@
 """The base of every request body."""
 
 import json
-from typing import Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import to_json
+from starlette.responses import Response
 
 from warmlm.errors import InvalidRequest
+
+Json = dict[str, Any]
+ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
+
+
+def string_as(key: str) -> BeforeValidator:
+    """For an object that may be given as just one of its values."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+# For a list that may be given as one string.
+ONE_OR_MORE = BeforeValidator(_listed)
 
 
 class Wire(BaseModel):
     """Unknown keys and nulls count as absent."""
 
     model_config = ConfigDict(allow_inf_nan=False, frozen=True)
+    # Options that we know of and do not offer, each with the values that ask for nothing.
+    not_built: ClassVar[Mapping[str, tuple[object, ...]]] = {}
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
@@ -24,6 +45,9 @@ class Wire(BaseModel):
             problem = error.errors()[0]
             param = _param(problem["loc"])
             reason = problem["msg"].removeprefix("Value error, ")
+            if isinstance(cause := problem.get("ctx", {}).get("error"), _NotBuilt):
+                param = _param((*problem["loc"], str(cause)))
+                raise InvalidRequest(f"{param} is not supported.", param) from error
             raise InvalidRequest(f"{param or 'The request body'}: {reason}", param) from error
         except (ValueError, RecursionError) as error:
             raise InvalidRequest(f"The request body is not valid JSON: {error}") from error
@@ -31,9 +55,20 @@ class Wire(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, value: object) -> object:
-        if isinstance(value, dict):
-            return {key: item for key, item in value.items() if item is not None}
-        return value
+        if not isinstance(value, dict):
+            return value
+        for key, idle in cls.not_built.items():
+            if value.get(key) not in (None, *idle):
+                raise _NotBuilt(key)
+        return {key: item for key, item in value.items() if item is not None}
+
+
+class _NotBuilt(ValueError):
+    pass
+
+
+def json_response(body: Json) -> Response:
+    return Response(to_json(body), media_type="application/json")
 
 
 def _param(place: tuple[int | str, ...]) -> str | None:

@@ -1,13 +1,18 @@
 """The one conversation type that every wire format is translated to."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from pydantic_core import from_json
+
 from warmlm.chat.schemas.walk import rewrite, well_formed
+from warmlm.errors import InvalidRequest
 
 Role = Literal["system", "user", "assistant", "tool"]
+Mode = Literal["none", "auto", "required"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +20,14 @@ class ToolCall:
     id: str
     name: str
     arguments: Mapping[str, Any]
+
+    @classmethod
+    def replayed(cls, id: str, name: str, arguments: object) -> Self:
+        """Templates need an object. Whatever else was replayed is kept as the value of one."""
+        if isinstance(arguments, str):
+            with suppress(ValueError):
+                arguments = from_json(arguments.strip() or "{}")
+        return cls(id, name, arguments if isinstance(arguments, dict) else {"arguments": arguments})
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +65,11 @@ class Tool:
     description: str
     parameters: Schema
 
+    def __post_init__(self) -> None:
+        if self.parameters.body.get("type", "object") != "object":
+            param = self.parameters.param
+            raise InvalidRequest(f"{param} must describe an object.", param)
+
     def describe(self) -> dict[str, Any]:
         """As chat templates expect it."""
         parameters = {"type": "object", "properties": {}} | rewrite(
@@ -68,9 +86,29 @@ class Wish:
     # The tools that the model is told of, and those of them that it may call now.
     tools: tuple[Tool, ...] = ()
     callable_tools: tuple[Tool, ...] = ()
-    tool_choice: Literal["none", "auto", "required"] = "auto"
+    tool_choice: Mode = "auto"
     parallel_calls: bool = True
     answer: Schema | None = None
+
+    @classmethod
+    def of(
+        cls,
+        tools: Sequence[Tool],
+        mode: Mode,
+        chosen: Collection[str] | None,
+        *,
+        parallel: bool,
+        answer: Schema | None,
+    ) -> Self:
+        """`chosen` names the tools that may be called, if not all may."""
+        names = {tool.name for tool in tools}
+        if len(names) < len(tools):
+            raise InvalidRequest("Two tools have the same name.", "tools")
+        chosen = names if chosen is None else chosen
+        if not names.issuperset(chosen) or (mode == "required" and not chosen):
+            raise InvalidRequest("tool_choice asks for a tool that is not in tools.", "tool_choice")
+        offered = tuple(tool for tool in tools if tool.name in chosen)
+        return cls(tuple(tools), offered, mode, parallel, answer)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +116,8 @@ class Reasoning:
     enabled: bool | None = None
     effort: str | None = None
     budget: int | None = None
+    # Whether a model that cannot think may answer all the same.
+    optional: bool = False
 
     @property
     def is_off(self) -> bool:
@@ -90,6 +130,10 @@ class Conversation:
     template_options: Mapping[str, Any] = field(default_factory=dict)
     wish: Wish = Wish()
     reasoning: Reasoning = Reasoning()
+    # Text with which the reply has begun, and which the model continues.
+    opening: str = ""
+    # The field of the request that the messages came from.
+    param: str = "messages"
 
 
 def join_parts(parts: Iterable[str]) -> str:

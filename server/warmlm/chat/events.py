@@ -12,7 +12,10 @@ from warmlm_engines.protocol import Ending, Logprob
 class Started:
     """The request is valid and fits. Only a failure of the model can stop it now."""
 
-    relaxed: tuple[Relaxation, ...]
+    prompt_tokens: int
+    relaxed: tuple[Relaxation, ...] = ()
+    # For an echo: each prompt's tokens, as bytes.
+    pieces: tuple[tuple[bytes, ...], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,8 @@ class Delta:
     # How many calls have been written to their end. One more may have begun.
     whole_calls: int
     ending: Ending | None
+    # The stop string that ended it.
+    stop: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from warmlm.chat.conversation import Conversation, Schema, Tool, Wish
+from warmlm.chat.conversation import Conversation, Reasoning, Schema, Tool, Wish
 from warmlm.chat.formats import family_named, recognize
 from warmlm.chat.prompt import PromptWriter
 from warmlm.chat.reasoning import Reasoner
@@ -40,7 +40,7 @@ class Planner:
         self._constrain = lru_cache(_CACHED_WISHES)(self._constrain_anew)
 
     def plan(self, conversation: Conversation) -> Plan:
-        reasoning = conversation.reasoning
+        reasoning = Reasoning(enabled=False) if conversation.opening else conversation.reasoning
         options = self._reasoner.template_options(reasoning, conversation.template_options)
         prompt = self._writer.write(replace(conversation, template_options=options))
         ending = prompt[-1].text.rstrip()
@@ -49,6 +49,11 @@ class Planner:
         if thinking and wish.callable_tools and wish.tool_choice != "none":
             thinking = replace(thinking, interruption=self._family.call_in_thought)
         answer_is_open = bool(self._family.answer[0]) and ending.endswith(self._family.answer[0])
+        if conversation.opening:
+            lead = thinking.close if thinking and thinking.is_open else ""
+            lead += "" if answer_is_open else self._family.answer[0]
+            prompt += (Span(lead), Span(conversation.opening, literal=True))
+            thinking, answer_is_open = None, True
         constraints = self._constrain(wish, thinking is not None, answer_is_open)
         sampling = self._reasoner.sampling(thinking)
         return Plan(prompt, self._writer.boundary, thinking, sampling, *constraints)

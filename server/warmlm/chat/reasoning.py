@@ -12,7 +12,7 @@ from warmlm_engines.protocol import Thinking, Vocabulary
 _SWITCHES = ("enable_thinking", "thinking")
 # What an effort means, in tokens, to a model whose template has no levels of its own.
 _BUDGETS = {"minimal": 256, "low": 1024, "medium": 4096}
-_LEVELS = {"none": "low", "minimal": "low", "xhigh": "high"}
+_LEVELS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
 
 
 def mentions_thinking(family: Family, template_source: str) -> bool:
@@ -28,7 +28,7 @@ class Reasoner:
         self._has_switch = self._has_levels or "enable_thinking" in template_source
 
     def template_options(self, wish: Reasoning, given: Mapping[str, Any]) -> dict[str, Any]:
-        if wish.enabled and not self._can_think:
+        if wish.enabled and not (self._can_think or wish.optional):
             raise InvalidRequest("This model cannot think.", "enable_thinking")
         options: dict[str, Any] = {}
         if wish.enabled is not None or wish.effort:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from warmlm.cli.terminal import LARGE_DOWNLOAD, confirm, has_terminal, print_table
+from warmlm.cli.terminal import LARGE_DOWNLOAD, AsJson, confirm, has_terminal, print_table
 from warmlm.errors import SettingsError, SourceError
 from warmlm.units import size_text
 
@@ -16,7 +16,7 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 _log = logging.getLogger(__name__)
 
 
-def ls(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def ls(as_json: AsJson = False) -> None:
     """List the models and adapters on this machine, whichever tool put them there."""
     from warmlm.store.inventory import take_inventory
 
@@ -29,7 +29,7 @@ def ls(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = Fa
         rows = []
         for entry in entries:
             size = size_text(entry.size_bytes) if entry.size_bytes else None
-            note = entry.problem or ("adapter" if entry.kind == "adapter" else "")
+            note = entry.problem or ("" if entry.use == "chat" else entry.use or entry.kind)
             rows.append((entry.name, entry.place, entry.format, entry.quantization, size, note))
         print_table(("NAME", "FROM", "FORMAT", "QUANT", "SIZE", "NOTE"), rows)
 

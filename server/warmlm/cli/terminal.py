@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from warmlm.store.source import Source
 
 LARGE_DOWNLOAD = 2 * 10**9
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def has_terminal() -> bool:

@@ -42,14 +42,16 @@ class Blueprint:
             if adapters and (path := on_disk(self.source)):
                 card = read_source(self.source, path)
         for adapter in adapters:
+            if card and card.pooling:
+                raise AdapterError(f"a model for {card.use} takes no adapters")
             if card and adapter.card:
                 adapter.fitted(adapter.card, card.weights, self._engine(card))
 
     async def for_loading(self) -> Layout:
         """From the files as they are now, which are downloaded if need be."""
         card = await off_loop(lambda: read_source(self.source, locate(self.source)))
-        if card.chat_template is None:
-            _log.warning("%s has no chat template, so it cannot chat", self.name)
+        if card.use == "completion":
+            _log.warning("%s has no chat template, so it can only complete text", self.name)
         if isinstance(self.source, OllamaModel):
             self.source.report_unused()
         for adapter in self.adapters:
@@ -80,14 +82,15 @@ class Blueprint:
             raise SettingsError("gpu_layers is set, but the model runs on the CPU")
         if device.memory_bytes is None and self.settings.mlock and engine == "mlx":
             raise SettingsError("MLX can lock memory only on Metal; leave mlock out")
-        converts = engine == "llamacpp" and not card.quantized
+        # An encoder is small, and its vectors are kept for long.
+        converts = engine == "llamacpp" and not (card.quantized or card.pooling)
         quantize = self.settings.quantize or ("q8" if converts else "none")
         baked = fused.fitted(fused.card, card.weights, engine) if fused and fused.card else None
         cards = (each.card for each in self.adapters if each.card and each is not fused)
         adapter_sizes = {card.adapter.key: card.loaded_bytes for card in cards}
         return lay_out(
             Estimator(card, engine, device, quantize, self.settings),
-            Recipe(card.weights, quantize, baked),
+            Recipe(card.weights, quantize, baked, card.pooling),
             self.settings,
             budget=budget,
             room=budget.attainable(self.name),

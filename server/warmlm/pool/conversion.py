@@ -56,7 +56,8 @@ class Conversion:
             fused = merged.fitted(merged.read(), card.weights, engine)
         elif card.format == self.format:
             raise SettingsError(f"the model is in the format {card.format} already")
-        recipe = Recipe(card.weights, quantize or ("none" if card.quantized else "q8"), fused)
+        quantize = quantize or ("none" if card.quantized or card.pooling else "q8")
+        recipe = Recipe(card.weights, quantize, fused, card.pooling)
         return ExportModel(engine, recipe, card.sampling, self.target)
 
     def _adapter(self, path: Path, base: str | None) -> ExportAdapter:

@@ -25,9 +25,15 @@ def choose_engine(card: ModelCard, settings: ModelSettings, *, apple_silicon: bo
     engine = settings.engine
     if engine == "auto":
         plain = card.format == "safetensors"
-        native = plain and apple_silicon and _mlx_has(card.weights.architecture)
+        native = (
+            plain and apple_silicon and not card.pooling and _mlx_has(card.weights.architecture)
+        )
         engine = "mlx" if card.format == "mlx" or native else "llamacpp"
 
+    if card.pooling and engine != "llamacpp":
+        raise SettingsError(f"a model for {card.use} runs on the engine llamacpp, not {engine}")
+    if card.pooling and (settings.adapters or settings.draft_tokens):
+        raise SettingsError(f"a model for {card.use} takes no adapters or drafts")
     if engine == "mlx" and card.format == "gguf":
         raise SettingsError("a GGUF file runs on the engine llamacpp, not mlx")
     if engine == "llamacpp" and card.format == "mlx":

@@ -4,7 +4,7 @@ The constants are fitted to measured peaks, which `scripts/memory.py` measures a
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from warmlm.settings import ModelSettings
 from warmlm.store.card import ModelCard, commonest_type
@@ -65,7 +65,7 @@ class Estimator:
             kv, working = self._mlx(sizes)
             runtime = _MLX_RUNTIME + tokenizer
         else:
-            kv, working = self._llamacpp(sizes)
+            kv, working = self._encoder(sizes) if self.card.pooling else self._llamacpp(sizes)
             runtime = _LLAMACPP_RUNTIME + tokenizer
         if self.device.dedicated:
             parts = (weights - self._left_on_host(), kv + states)
@@ -102,6 +102,14 @@ class Estimator:
             mask += 4 * footprint.heads * sizes.context
         logits = 2 * 4 * footprint.vocabulary * sizes.parallel
         return kv, sizes.step_tokens * (activations + mask) + logits
+
+    def _encoder(self, sizes: Sizes) -> tuple[int, int]:
+        """One pass may be as long as the KV room. Only a decoder that pools keeps KV."""
+        kv, working = self._llamacpp(replace(sizes, step_tokens=sizes.kv_tokens, parallel=0))
+        shape, footprint = self.card.weights.shape, self.card.footprint
+        is_causal = shape.get("attention.causal", self.card.weights.architecture != "bert")
+        words = 4 * footprint.vocabulary * footprint.width if self.card.pooling == "rank" else 0
+        return (kv, working) if is_causal else (0, working + words)
 
     def _mlx(self, sizes: Sizes) -> tuple[int, int]:
         footprint, size = self.card.footprint, self._float_bytes

@@ -8,6 +8,8 @@ from warmlm.pool.estimate import Estimator, Sizes
 from warmlm.settings import ModelSettings
 
 _LONGEST_DEFAULT_CONTEXT = 65_536
+_LONGEST_DEFAULT_INPUT = 8_192
+_INPUTS_PER_PASS = 64
 _USUAL_CONTEXT = 4_096
 _USUAL_KV_TOKENS = 32_768
 _ROOMS = range(512, _LONGEST_DEFAULT_CONTEXT + 1, 256)
@@ -24,6 +26,8 @@ def choose_sizes(estimator: Estimator, settings: ModelSettings, room: int, *, al
     longest = min(trained or _USUAL_CONTEXT, _LONGEST_DEFAULT_CONTEXT)
     preset = estimator.card.presets.context
     longest = min(preset, trained or preset) if preset else longest
+    if estimator.card.pooling:
+        return _for_encoder(estimator, settings, min(longest, _LONGEST_DEFAULT_INPUT))
 
     def sized(fitting: int) -> Sizes:
         context = settings.context or min(longest, settings.kv_tokens or fitting)
@@ -49,6 +53,21 @@ def choose_sizes(estimator: Estimator, settings: ModelSettings, room: int, *, al
     spare = max(0, room - estimator.estimate(sizes).total)
     wanted = 2 * sizes.slots * estimator.checkpoint_bytes(sizes)
     return replace(sizes, checkpoint_bytes=min(wanted, spare // 4))
+
+
+def _for_encoder(estimator: Estimator, settings: ModelSettings, longest: int) -> Sizes:
+    """An input that is longer than a step has a pass to itself."""
+    context, step_tokens = (
+        settings.context or longest,
+        settings.batch_tokens or _step_tokens(estimator),
+    )
+    return Sizes(
+        parallel=settings.parallel,
+        slots=min(_INPUTS_PER_PASS, step_tokens),
+        context=context,
+        kv_tokens=max(context, step_tokens),
+        step_tokens=step_tokens,
+    )
 
 
 def _step_tokens(estimator: Estimator) -> int:

@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Self, TypeVar
 
 import psutil
@@ -22,21 +23,21 @@ from warmlm_engines.protocol import (
     Close,
     Command,
     Detach,
+    Encode,
     Errand,
     Event,
     Failed,
-    Generation,
     Job,
     ModelSpec,
     Output,
     Refused,
-    Span,
     Step,
+    Vector,
     frame,
 )
 from warmlm_engines.weights import Adapter
 
-JobEvent = Accepted | Refused | Output
+JobEvent = Accepted | Refused | Output | Vector
 Answer = TypeVar("Answer")
 
 _CLOSING_SECONDS = 10
@@ -102,29 +103,28 @@ class Worker:
                 case _:
                     return event
 
-    async def run(
-        self, prompt: tuple[Span, ...], generation: Generation, boundary: str | None
-    ) -> AsyncGenerator[JobEvent]:
+    async def run(self, job: Job | Encode) -> AsyncGenerator[JobEvent]:
         """A job's verdict, then its outputs. Closing the generator early cancels the job."""
-        job = Job(next(self._ids), prompt, generation, boundary)
+        job = replace(job, id=next(self._ids))
         events = self._jobs[job.id] = asyncio.Queue()
-        unfinished = generation.choices
         if self._reason:
             events.put_nowait(None)
         self._send(job)
+        # The verdict, and the end of each choice or input.
+        awaited = 1 + job.parts
         try:
-            while unfinished:
+            while awaited:
                 event = await events.get()
                 if event is None:
                     raise ModelUnavailable(f"{self._name}: {self._reason}")
                 if isinstance(event, Refused):
-                    unfinished = 0
-                elif isinstance(event, Output) and event.finish:
-                    unfinished -= 1
+                    awaited = 0
+                elif not isinstance(event, Output) or event.finish:
+                    awaited -= 1
                 yield event
         finally:
             del self._jobs[job.id]
-            if unfinished:
+            if awaited:
                 self._send(Cancel(job.id))
 
     async def attach(self, adapter: Adapter) -> str | None:

@@ -12,10 +12,13 @@ from warmlm.errors import SourceError
 from warmlm.store.footprint import Footprint, read_footprint
 from warmlm.store.gguf_header import read_gguf_header
 from warmlm.store.json_file import read_json
+from warmlm.store.pooling import is_used, longest_input, read_pooling
 from warmlm.store.safetensors_header import read_safetensors_header
 from warmlm.store.selection import ADAPTER_CONFIG, quantization_in, split_parts
-from warmlm_engines.protocol import Sampling
+from warmlm_engines.protocol import Pooling, Sampling
 from warmlm_engines.weights import Stored, Weights, module_name, serves_text
+
+Use = Literal["chat", "completion", "embeddings", "rerank"]
 
 # For a model that states none. Small models ramble at OpenAI's default of 1.
 _UNSTATED_TEMPERATURE = 0.7
@@ -41,7 +44,7 @@ class StatedSampling(BaseModel):
 
 @dataclass(frozen=True, slots=True)
 class Presets:
-    """What an Ollama model's author chose, for where settings and requests are silent."""
+    """What a model's author chose, for where settings and requests are silent."""
 
     sampling: Mapping[str, Any] = field(default_factory=dict)
     stop: tuple[str, ...] = ()
@@ -64,6 +67,15 @@ class ModelCard:
     chat_template: str | None
     sampling: Sampling
     presets: Presets = Presets()
+    # None for a model that generates text.
+    pooling: Pooling | None = None
+
+    @property
+    def use(self) -> Use:
+        """What it is best at. One that chats also completes text."""
+        if self.pooling:
+            return "rerank" if self.pooling == "rank" else "embeddings"
+        return "chat" if self.chat_template else "completion"
 
 
 def read_card(path: Path) -> ModelCard:
@@ -96,6 +108,7 @@ def _gguf_card(path: Path) -> ModelCard:
         footprint=read_footprint(weights),
         chat_template=header.get("tokenizer.chat_template"),
         sampling=_sampling(stated, path),
+        pooling=read_pooling(weights),
     )
 
 
@@ -111,6 +124,8 @@ def _checkpoint_card(folder: Path) -> ModelCard:
         if serves_text(name) and not name.endswith("rotary_emb.inv_freq")
         if not (tied and module_name(name) == "lm_head.weight")
     }
+    if pooling := read_pooling(Weights(folder, config, tensors)):
+        tensors = {name: tensor for name, tensor in tensors.items() if is_used(name, pooling)}
     weights = Weights(folder, config, tensors)
     packing = weights.shape.get("quantization") or weights.shape.get("quantization_config") or {}
     method = f"{packing['bits']}-bit" if "bits" in packing else packing.get("quant_method")
@@ -123,6 +138,8 @@ def _checkpoint_card(folder: Path) -> ModelCard:
         footprint=read_footprint(weights),
         chat_template=_checkpoint_template(folder),
         sampling=_sampling(read_json(generation, dict[str, Any]), generation),
+        presets=Presets(context=longest_input(weights)),
+        pooling=pooling,
     )
 
 

@@ -10,7 +10,7 @@ from warmlm.errors import WarmlmError
 from warmlm.settings import ModelSettings
 from warmlm.store import hub_cache, ollama
 from warmlm.store.adapter import read_adapter
-from warmlm.store.card import ModelCard, read_card
+from warmlm.store.card import ModelCard, Use, read_card
 from warmlm.store.folders import Found, Place, find_in_folders
 from warmlm.store.gguf_header import read_gguf_header
 from warmlm.store.selection import is_adapter_folder
@@ -26,6 +26,7 @@ class Entry:
     format: str | None = None
     quantization: str | None = None
     size_bytes: int | None = None
+    use: Use | None = None
     # Why it cannot be served.
     problem: str | None = None
 
@@ -51,7 +52,9 @@ def take_inventory() -> list[Entry]:
 
 def offered_models() -> dict[str, ModelSettings]:
     """A conversion is left out, as the model that it came from is there."""
-    usable = (e for e in take_inventory() if e.kind == "model" and not e.problem)
+    usable = [e for e in take_inventory() if e.kind == "model" and not e.problem]
+    # The first is the default.
+    usable.sort(key=lambda entry: entry.use != "chat")
     entries = {entry.name: entry for entry in usable if entry.place != "converted"}
     short = {name: _short_name(entry) for name, entry in entries.items()}
     uses = Counter([*entries, *short.values()])
@@ -104,8 +107,15 @@ def _of_model(entry: Entry, card: ModelCard) -> Entry:
         format=card.format,
         quantization=card.precision,
         size_bytes=_size(list(card.weights.tensors.values())),
-        problem=None if card.chat_template else "it has no chat template",
+        use=card.use,
+        problem=None if _is_a_language_model(card) else "it is not a language model",
     )
+
+
+def _is_a_language_model(card: ModelCard) -> bool:
+    """The hub's cache also holds models of speech and of pictures."""
+    classes = str(card.weights.metadata.get("architectures"))
+    return card.use != "completion" or card.format == "gguf" or "ForCausalLM" in classes
 
 
 def _size(tensors: list[Stored]) -> int:

@@ -68,7 +68,7 @@ class OllamaModel:
                 f"this build of {weights.architecture} is laid out for Ollama's own engine, "
                 f"and llama.cpp cannot read it; {_ADVICE}"
             )
-        if card.chat_template is None:
+        if card.use == "completion":
             raise SourceError(
                 f"its file has no Jinja chat template, and we cannot run Ollama's own; {_ADVICE}"
             )

@@ -23,6 +23,7 @@ OPTIONAL = (
     "chat_template.jinja",
     "chat_template.json",
     "hf_quant_config.json",
+    *("modules.json", "sentence_bert_config.json", "1_Pooling/config.json"),
 )
 _PART = re.compile(r"(.*-)(\d+)(-of-(\d{1,6})\.(?:gguf|safetensors))", re.IGNORECASE)
 _CHECKPOINT_WEIGHTS = re.compile(r"model[^/]*\.safetensors")

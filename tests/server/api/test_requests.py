@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from tests.support.server import user
-from warmlm.api.chat_request import ChatRequest
+from warmlm.api.chat_completions.request import ChatRequest
 from warmlm.chat.conversation import Message
 
 

@@ -5,43 +5,32 @@ import json
 import openai
 import pytest
 
+from tests.support.calls import CITY, THOUGHT, call
 from tests.support.server import user
 
-CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = [
     {"type": "function", "function": {"name": name, "parameters": CITY}} for name in ("sun", "rain")
 ]
-THOUGHT = "the fox thinks</think>\n\nthe answer"
-
-
-def call(name, city="Oslo"):
-    return f'<tool_call>\n{{"name": "{name}", "arguments": {{"city": "{city}"}}}}\n</tool_call>'
 
 
 def schema_format(schema, strict):
     return {"type": "json_schema", "json_schema": {"name": "s", "schema": schema, "strict": strict}}
 
 
-@pytest.fixture(scope="module")
-def echo(start_scripted):
-    with start_scripted() as server:
-        yield server
-
-
-def test_thinking_goes_to_reasoning_content_and_is_counted(echo):
-    reply = echo.create(THOUGHT, enable_thinking=True)
+def test_thinking_goes_to_reasoning_content_and_is_counted(roomy):
+    reply = roomy.create(THOUGHT, enable_thinking=True)
     message, usage = reply.choices[0].message, reply.usage
     assert (message.reasoning_content, message.content) == ("the fox thinks", "the answer")
     assert 0 < usage.completion_tokens_details.reasoning_tokens < usage.completion_tokens
     deltas = [
-        chunk["choices"][0]["delta"] for chunk in echo.chunks(THOUGHT, reasoning_effort="high")
+        chunk["choices"][0]["delta"] for chunk in roomy.chunks(THOUGHT, reasoning_effort="high")
     ]
     assert "".join(delta.get("reasoning_content", "") for delta in deltas) == "the fox thinks"
 
 
-def test_thinking_can_be_hidden_switched_off_or_capped(echo):
+def test_thinking_can_be_hidden_switched_off_or_capped(roomy):
     def ask(**options):
-        reply = echo.post(THOUGHT, **options).json()
+        reply = roomy.post(THOUGHT, **options).json()
         counted = reply["usage"]["completion_tokens_details"]["reasoning_tokens"]
         return reply["choices"][0]["message"].get("reasoning_content"), counted
 
@@ -53,30 +42,30 @@ def test_thinking_can_be_hidden_switched_off_or_capped(echo):
     assert ask(enable_thinking=True, thinking_budget=2) == ("the fox", 3)
 
 
-def test_on_a_thinking_model_the_json_lands_in_content(echo):
+def test_on_a_thinking_model_the_json_lands_in_content(roomy):
     options = {"enable_thinking": True, "response_format": schema_format(CITY, True), "stop": "s"}
-    message = echo.create('free {</think>{"city": "Oslo"}', **options).choices[0].message
+    message = roomy.create('free {</think>{"city": "Oslo"}', **options).choices[0].message
     assert (message.reasoning_content, message.content) == ("free {", '{"city": "Oslo"}')
 
 
-def test_a_loop_ends_the_reply_and_says_why(echo):
-    (choice,) = echo.post("a", ignore_eos=True, stop_on_repetition=True).json()["choices"]
+def test_a_loop_ends_the_reply_and_says_why(roomy):
+    (choice,) = roomy.post("a", ignore_eos=True, stop_on_repetition=True).json()["choices"]
     assert (choice["finish_reason"], choice["finish_cause"]) == ("length", "repetition")
 
 
-def test_a_strict_schema_is_refused_by_keyword_and_a_loose_one_says_what_was_relaxed(echo):
+def test_a_strict_schema_is_refused_by_keyword_and_a_loose_one_says_what_was_relaxed(roomy):
     schema = {"type": "array", "uniqueItems": True}
     with pytest.raises(openai.BadRequestError, match="'uniqueItems' at #") as refusal:
-        echo.create("[]", response_format=schema_format(schema, True), stream=True)
+        roomy.create("[]", response_format=schema_format(schema, True), stream=True)
     relaxed = [{"param": refusal.value.param, "path": "#", "keyword": "uniqueItems"}]
     loose = {"response_format": schema_format(schema, False)}
-    assert echo.post("[]", **loose).json()["relaxed"] == relaxed
-    assert echo.chunks("[]", **loose)[0]["relaxed"] == relaxed
+    assert roomy.post("[]", **loose).json()["relaxed"] == relaxed
+    assert roomy.chunks("[]", **loose)[0]["relaxed"] == relaxed
 
 
-def test_parallel_calls_stream_with_indexes_and_one_id_and_name_each(echo):
+def test_parallel_calls_stream_with_indexes_and_one_id_and_name_each(roomy):
     script = f"Let me see.\n{call('sun')}\n{call('rain', 'Bergen')}"
-    choices = [chunk["choices"][0] for chunk in echo.chunks(script, tools=TOOLS)]
+    choices = [chunk["choices"][0] for chunk in roomy.chunks(script, tools=TOOLS)]
     pieces = [piece for choice in choices for piece in choice["delta"].get("tool_calls", [])]
     heads = [
         (p["index"], p["function"]["name"]) for p in pieces if "id" in p or "name" in p["function"]
@@ -88,20 +77,20 @@ def test_parallel_calls_stream_with_indexes_and_one_id_and_name_each(echo):
     assert len(second) > 3
     assert choices[-1]["finish_reason"] == "tool_calls"
 
-    completions = echo.openai.chat.completions
+    completions = roomy.openai.chat.completions
     with completions.stream(model="default", messages=user(script), tools=TOOLS) as stream:
         streamed = stream.get_final_completion().choices[0].message
-    whole = echo.create(script, tools=TOOLS).choices[0].message
+    whole = roomy.create(script, tools=TOOLS).choices[0].message
     for message in (streamed, whole):
         assert message.content == "Let me see."
         cities = [json.loads(each.function.arguments)["city"] for each in message.tool_calls]
         assert cities == ["Oslo", "Bergen"]
 
 
-def test_tool_choice_overrules_the_model(echo):
+def test_tool_choice_overrules_the_model(roomy):
     def called(**options):
         script = f"{call('sun')}\n{call('sun')}"
-        reply = echo.create(script, tools=TOOLS, max_tokens=200, **options)
+        reply = roomy.create(script, tools=TOOLS, max_tokens=200, **options)
         return [each.function.name for each in reply.choices[0].message.tool_calls or []]
 
     assert called() == called(tool_choice="required") == ["sun", "sun"]
@@ -111,11 +100,11 @@ def test_tool_choice_overrules_the_model(echo):
 
 
 @pytest.mark.parametrize("cap", [40, 150])
-def test_a_reply_cut_inside_a_call_ends_with_length_and_a_whole_one_has_no_call(echo, cap):
+def test_a_reply_cut_inside_a_call_ends_with_length_and_a_whole_one_has_no_call(roomy, cap):
     script = call("sun", "z" * 200)
-    (choice,) = echo.create(script, tools=TOOLS, max_tokens=cap).choices
+    (choice,) = roomy.create(script, tools=TOOLS, max_tokens=cap).choices
     assert (choice.finish_reason, choice.message.tool_calls) == ("length", None)
-    chunks = echo.chunks(script, tools=TOOLS, max_tokens=cap)
+    chunks = roomy.chunks(script, tools=TOOLS, max_tokens=cap)
     assert chunks[-1]["choices"][0]["finish_reason"] == "length"
     assert ("tool_calls" in json.dumps(chunks)) == (cap == 150)
 

@@ -134,7 +134,13 @@ def test_the_list_has_context_and_abilities_without_loading_anything(server):
     listed = {model.id: model for model in server.openai.models.list()}
     assert list(listed) == ["a", "gpt-4", "c++", "b", "c", "brief", "huge"]
     assert listed["brief"].context_length == 256
-    assert listed["brief"].capabilities == ["chat", "tools", "structured_output", "reasoning"]
+    assert listed["brief"].capabilities == [
+        "chat",
+        "tools",
+        "structured_output",
+        "reasoning",
+        "completion",
+    ]
     assert ready(server) == ["a", "b"]
 
 

@@ -52,8 +52,8 @@ def export(order: ExportModel) -> None:
         read_architecture(weights)
         if not can_be_reproduced(weights.path):
             raise LoadError(
-                "this tokenizer cannot be written to GGUF (SmolLM's, Llama 3's and Qwen's can); "
-                "the checkpoint can still be served as it is"
+                "this tokenizer cannot be written to GGUF (SmolLM's, Llama 3's, Qwen's and uncased "
+                "BERT's can); the checkpoint can still be served as it is"
             )
     _write(order.recipe, order.target, order.sampling)
 
@@ -81,7 +81,9 @@ def _write(recipe: Recipe, path: Path, sampling: Sampling | None = None) -> None
     architecture.describe(writer)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     add_vocabulary(writer, weights.path, architecture.config["vocab_size"])
-    if sampling:
+    if recipe.pooling:
+        writer.add_pooling_type(gguf.PoolingType[recipe.pooling.upper()])
+    elif sampling:
         writer.add_sampling_temp(sampling.temperature)
         writer.add_sampling_top_k(sampling.top_k)
         writer.add_sampling_top_p(sampling.top_p)

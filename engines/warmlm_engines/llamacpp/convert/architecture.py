@@ -6,6 +6,7 @@ checked against a reference is refused.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import gguf
@@ -16,21 +17,23 @@ from warmlm_engines.sampling import Floats
 from warmlm_engines.weights import Weights
 
 _KINDS = {
+    "bert": gguf.MODEL_ARCH.BERT,
     "llama": gguf.MODEL_ARCH.LLAMA,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
 }
+_BERT_HEAD = {"pooler.dense": "cls", "classifier": "cls.output"}
 
 
 class CannotConvert(LoadError):
     def __init__(self, what: str) -> None:
         super().__init__(
-            f"{what} cannot be converted for llama.cpp (unquantised Llama, Qwen2 and Qwen3 can); "
-            "use a GGUF build of this model, such as org/name-GGUF:Q4_K_M"
+            f"{what} cannot be converted for llama.cpp (unquantised Llama, Qwen2, Qwen3 and BERT "
+            "can); use a GGUF build of this model, such as org/name-GGUF:Q4_K_M"
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Architecture:
     kind: gguf.MODEL_ARCH
     config: Mapping[str, Any]
@@ -45,6 +48,13 @@ class Architecture:
         derived = self.config["hidden_size"] // self.config["num_attention_heads"]
         return int(self.config.get("head_dim") or derived)
 
+    def tensor_name(self, source: str) -> str | None:
+        return self._names.get_name(source, try_suffixes=(".weight", ".bias"))
+
+    @cached_property
+    def _names(self) -> gguf.TensorNameMap:
+        return gguf.get_tensor_name_map(self.kind, self.config["num_hidden_layers"])
+
     def describe(self, writer: gguf.GGUFWriter) -> None:
         config, heads = self.config, self.config["num_attention_heads"]
         writer.add_vocab_size(config["vocab_size"])
@@ -56,7 +66,10 @@ class Architecture:
         writer.add_head_count_kv(config.get("num_key_value_heads") or heads)
         writer.add_key_length(self.head_size)
         writer.add_value_length(self.head_size)
-        writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+        self._describe_family(writer)
+
+    def _describe_family(self, writer: gguf.GGUFWriter) -> None:
+        writer.add_layer_norm_rms_eps(self.config["rms_norm_eps"])
         writer.add_rope_dimension_count(self.head_size)
         writer.add_rope_freq_base(self.rope["rope_theta"])
         if self.rope["rope_type"] in {"linear", "yarn"}:
@@ -67,7 +80,7 @@ class Architecture:
     def rope_divisors(self) -> Floats | None:
         """Llama 3's scaling: slow rotations are slowed by `factor`, fast ones not at all."""
         rope = self.rope
-        if rope["rope_type"] != "llama3":
+        if rope.get("rope_type") != "llama3":
             return None
         frequencies = rope["rope_theta"] ** -(np.arange(0, self.head_size, 2) / self.head_size)
         turns = rope["original_max_position_embeddings"] * frequencies / (2 * np.pi)
@@ -77,6 +90,18 @@ class Architecture:
         return np.asarray(1 / speeds, np.float32)
 
 
+class _Bert(Architecture):
+    def tensor_name(self, source: str) -> str | None:
+        name = source.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
+        module, _, kind = name.rpartition(".")
+        return f"{_BERT_HEAD[module]}.{kind}" if module in _BERT_HEAD else super().tensor_name(name)
+
+    def _describe_family(self, writer: gguf.GGUFWriter) -> None:
+        writer.add_layer_norm_eps(self.config.get("layer_norm_eps", 1e-12))
+        writer.add_causal_attention(False)
+        writer.add_token_type_count(self.config.get("type_vocab_size", 2))
+
+
 def read_architecture(weights: Weights) -> Architecture:
     config = weights.metadata
     if config.get("model_type") not in _KINDS:
@@ -84,8 +109,13 @@ def read_architecture(weights: Weights) -> Architecture:
     for key in ("quantization", "quantization_config", "use_sliding_window"):
         if config.get(key):
             raise CannotConvert(f"a checkpoint with {key}")
-    if config.get("hidden_act", "silu") != "silu":
+    is_bert = config["model_type"] == "bert"
+    if config.get("hidden_act") not in (None, "gelu" if is_bert else "silu"):
         raise CannotConvert(f"the activation {config['hidden_act']!r}")
+    if is_bert:
+        if config.get("position_embedding_type", "absolute") != "absolute":
+            raise CannotConvert("BERT with relative positions")
+        return _Bert(_KINDS["bert"], config, {})
 
     # transformers 5 writes rope_parameters; earlier versions wrote rope_theta and rope_scaling.
     given = dict(config.get("rope_scaling") or config.get("rope_parameters") or {})

@@ -18,6 +18,8 @@ from warmlm_engines.weights import Stored, Weights
 
 _FLOATS = {"F32": Type.F32, "F16": Type.F16, "BF16": Type.BF16}
 _QUANTIZED = {"q8": Type.Q8_0, "q4": Type.Q4_0}
+# llama.cpp adds the first two as they are, and the last is a single row.
+_KEPT_WIDE = ("position_embd.weight", "token_types.weight", "cls.output.weight")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,10 +51,9 @@ class Tensor:
 def plan_tensors(
     weights: Weights, architecture: Architecture, quantization: Quantization
 ) -> list[Tensor]:
-    names = gguf.get_tensor_name_map(architecture.kind, architecture.config["num_hidden_layers"])
     tensors = []
     for source, stored in weights.tensors.items():
-        name = names.get_name(source, try_suffixes=(".weight", ".bias"))
+        name = architecture.tensor_name(source)
         if name is None or stored.type not in _FLOATS:
             raise CannotConvert(f"the tensor {source} of type {stored.type}")
         target = _target(name, stored.shape, _FLOATS[stored.type], quantization)
@@ -64,7 +65,7 @@ def plan_tensors(
 
 
 def _target(name: str, shape: tuple[int, ...], stored: Type, quantization: Quantization) -> Type:
-    if len(shape) == 1:
+    if len(shape) == 1 or name in _KEPT_WIDE:
         return Type.F32
     if quantization == "none":
         return stored

@@ -35,19 +35,34 @@ def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
         return
 
     normal = gguf.TokenType.NORMAL
-    entries = {token: (text, normal) for text, token in tokenizer["model"]["vocab"].items()}
+    spell = _word_piece if pre_tokenizer == "bert" else str
+    entries = {token: (spell(text), normal) for text, token in tokenizer["model"]["vocab"].items()}
     for added in tokenizer["added_tokens"]:
         kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
         entries[added["id"]] = (added["content"], kind)
     padded = [entries.get(token, (f"[PAD{token}]", gguf.TokenType.UNUSED)) for token in range(size)]
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(pre_tokenizer)
+    if pre_tokenizer == "bert":
+        writer.add_tokenizer_model("bert")
+    else:
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre(pre_tokenizer)
     writer.add_token_list([text for text, _ in padded])
     writer.add_token_types([kind for _, kind in padded])
-    gguf.SpecialVocab(folder, load_merges=True, n_vocab=size).add_to_gguf(writer, quiet=True)
+    special = gguf.SpecialVocab(folder, load_merges=pre_tokenizer != "bert", n_vocab=size)
+    if pre_tokenizer == "bert" and "cls" in special.special_token_ids:
+        special.special_token_ids["bos"] = special.special_token_ids.pop("cls")
+    special.add_to_gguf(writer, quiet=True)
+
+
+def _word_piece(text: str) -> str:
+    """llama.cpp marks the start of a word, where WordPiece marks a continuation."""
+    return text[2:] if text.startswith("##") else f"\u2581{text}"
 
 
 def _pre_tokenizer(tokenizer: dict[str, Any]) -> str | None:
+    match tokenizer:
+        case {"model": {"type": "WordPiece"}, "normalizer": {"lowercase": True}}:
+            return "bert"
     steps = (tokenizer["pre_tokenizer"] or {}).get("pretokenizers", [])
     key = tuple(step.get("pattern", {}).get("Regex", step["type"]) for step in steps)
     return _PRE_TOKENIZERS.get(key)

@@ -1,16 +1,16 @@
 """The tools and the response format of a chat completion request."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from warmlm.api.wire import Wire
-from warmlm.chat.conversation import Schema, Tool, Wish
+from warmlm.api.wire import ToolName, Wire, string_as
+from warmlm.chat.conversation import Mode, Schema, Tool, Wish
 from warmlm.errors import InvalidRequest
 
 
 class _Function(Wire):
-    name: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")
+    name: ToolName
     description: str = ""
     parameters: dict[str, Any] = {}
     strict: bool = False
@@ -22,8 +22,6 @@ class _Tool(Wire):
 
     def translate(self, place: int) -> Tool:
         function, param = self.function, f"tools[{place}].function.parameters"
-        if function.parameters.get("type", "object") != "object":
-            raise InvalidRequest(f"{param} must describe an object.", param)
         schema = Schema.of(function.parameters, param, strict=function.strict)
         return Tool(function.name, function.description, schema)
 
@@ -67,23 +65,14 @@ class _ResponseFormat(Wire):
 
 class ToolFields(Wire):
     tools: list[_Tool] = []
-    tool_choice: _ToolChoice = _ToolChoice(type="auto")
+    tool_choice: Annotated[_ToolChoice, string_as("type")] = _ToolChoice(type="auto")
     parallel_tool_calls: bool = True
     response_format: _ResponseFormat = _ResponseFormat(type="text")
 
-    @field_validator("tool_choice", mode="before")
-    @classmethod
-    def _as_object(cls, value: object) -> object:
-        return {"type": value} if isinstance(value, str) else value
-
     def wish(self) -> Wish:
-        tools = tuple(tool.translate(place) for place, tool in enumerate(self.tools))
-        names = {tool.name for tool in tools}
-        if len(names) < len(tools):
-            raise InvalidRequest("Two tools have the same name.", "tools")
-
-        mode: Literal["none", "auto", "required"]
-        chosen, parallel = names, self.parallel_tool_calls
+        tools = [tool.translate(place) for place, tool in enumerate(self.tools)]
+        mode: Mode
+        chosen, parallel = None, self.parallel_tool_calls
         match self.tool_choice:
             case _ToolChoice(type="none" | "auto" | "required" as kind):
                 mode = kind
@@ -93,7 +82,5 @@ class ToolFields(Wire):
                 mode, chosen = allowed.mode, {tool.function.name for tool in allowed.tools}
             case _:
                 raise InvalidRequest("tool_choice does not say which tool.", "tool_choice")
-        if not chosen <= names or (mode == "required" and not chosen):
-            raise InvalidRequest("tool_choice asks for a tool that is not in tools.", "tool_choice")
-        offered = tuple(tool for tool in tools if tool.name in chosen)
-        return Wish(tools, offered, mode, parallel, self.response_format.translate())
+        answer = self.response_format.translate()
+        return Wish.of(tools, mode, chosen, parallel=parallel, answer=answer)

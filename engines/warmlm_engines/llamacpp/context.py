@@ -1,0 +1,29 @@
+"""The parameters that every context of ours has."""
+
+import os
+
+import llama_cpp
+import psutil
+
+from warmlm_engines.protocol import ModelSpec
+
+_FLASH_ATTENTION = {
+    None: llama_cpp.LLAMA_FLASH_ATTN_TYPE_AUTO,
+    True: llama_cpp.LLAMA_FLASH_ATTN_TYPE_ENABLED,
+    False: llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED,
+}
+
+
+def context_params(spec: ModelSpec) -> llama_cpp.llama_context_params:
+    params: llama_cpp.llama_context_params = llama_cpp.llama_context_default_params()
+    params.n_seq_max = spec.slots
+    params.flash_attn_type = _FLASH_ATTENTION[spec.placement.flash_attention]
+    params.n_threads = params.n_threads_batch = spec.placement.threads or usable_cores()
+    params.kv_unified = True
+    params.swa_full = False
+    return params
+
+
+def usable_cores() -> int:
+    cores = psutil.cpu_count(logical=False) or 1
+    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores

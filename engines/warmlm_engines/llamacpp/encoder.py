@@ -1,0 +1,97 @@
+"""A llama.cpp context that pools each sequence into a vector, or scores it."""
+
+import ctypes
+from collections.abc import Sequence
+
+import llama_cpp
+import numpy as np
+
+from warmlm_engines.encoding import Item
+from warmlm_engines.llamacpp.context import context_params
+from warmlm_engines.llamacpp.library import Library
+from warmlm_engines.protocol import LoadError, ModelSpec
+from warmlm_engines.sampling import Floats
+from warmlm_engines.tensor_data import read_rows
+from warmlm_engines.weights import Weights, module_name
+
+_POOLING = {
+    "mean": llama_cpp.LLAMA_POOLING_TYPE_MEAN,
+    "cls": llama_cpp.LLAMA_POOLING_TYPE_CLS,
+    "last": llama_cpp.LLAMA_POOLING_TYPE_LAST,
+    "rank": llama_cpp.LLAMA_POOLING_TYPE_RANK,
+}
+# The tables of words and of segments, in a GGUF file and in a checkpoint.
+_TABLES = (
+    ("token_embd.weight", "token_types.weight"),
+    ("embeddings.word_embeddings.weight", "embeddings.token_type_embeddings.weight"),
+)
+# llama.cpp ends these rerankers with a softmax, whose first value is the chance of "yes".
+_GIVE_CHANCES = ("qwen3", "qwen3vl")
+
+
+class LlamaCppEncoder:
+    def __init__(self, library: Library, model: llama_cpp.llama_model_p, spec: ModelSpec) -> None:
+        self._library = library
+        self._ranks = spec.recipe.pooling == "rank"
+        self._gives_logits = self._ranks and spec.weights.architecture not in _GIVE_CHANCES
+        self._width = 1 if self._ranks else llama_cpp.llama_model_n_embd_out(model)
+        self._segments = _segment_tables(spec.weights) if self._ranks else None
+
+        params = context_params(spec)
+        # Attention that looks both ways needs all of an input in one pass.
+        size = params.n_ctx = params.n_batch = params.n_ubatch = max(spec.context, spec.step_tokens)
+        params.embeddings = True
+        params.pooling_type = _POOLING[spec.recipe.pooling or ""]
+        context = llama_cpp.llama_init_from_model(model, params)
+        if context is None:
+            raise LoadError(
+                f"llama.cpp cannot make room for {size} tokens ({library.last_errors()}); "
+                "lower context"
+            )
+        self._context = context
+        row = self._segments[0].shape[1] if self._segments else 0
+        self._batch = llama_cpp.llama_batch_init(size, row, 1)
+
+    def encode(self, items: Sequence[Item]) -> Floats:
+        self._fill(items)
+        if memory := llama_cpp.llama_get_memory(self._context):
+            llama_cpp.llama_memory_clear(memory, False)
+        if code := llama_cpp.llama_decode(self._context, self._batch):
+            raise RuntimeError(
+                f"llama.cpp could not encode ({code}): {self._library.last_errors()}"
+            )
+        pooled = (llama_cpp.llama_get_embeddings_seq(self._context, n) for n in range(len(items)))
+        rows = np.array([values[: self._width] for values in pooled], np.float32)
+        return np.exp(-np.logaddexp(0, -rows)) if self._gives_logits else rows
+
+    def _fill(self, items: Sequence[Item]) -> None:
+        batch, place = self._batch, 0
+        positions, counts, slots, wanted = batch.pos, batch.n_seq_id, batch.seq_id, batch.logits
+        for slot, item in enumerate(items):
+            for position in range(len(item.tokens)):
+                positions[place], counts[place], wanted[place] = position, 1, True
+                slots[place][0] = slot
+                place += 1
+        batch.n_tokens = place
+        tokens = np.concatenate([item.tokens for item in items], dtype=np.int32)
+        if self._segments is None:
+            ctypes.memmove(batch.token, tokens.ctypes.data, tokens.nbytes)
+            return
+        words, shift = self._segments
+        rows = words[tokens]
+        rows[np.concatenate([np.arange(len(i.tokens)) >= i.second for i in items])] += shift
+        ctypes.memmove(batch.embd, rows.ctypes.data, rows.nbytes)
+
+
+def _segment_tables(weights: Weights) -> tuple[Floats, Floats] | None:
+    """The words' embeddings, and what sets the second segment apart, if the model has two.
+
+    llama.cpp puts every token in BERT's first segment, which changes a cross-encoder's ranking. So
+    such a model is fed embeddings, to which the difference has been added.
+    """
+    tensors = {module_name(name): tensor for name, tensor in weights.tensors.items()}
+    for words, segments in _TABLES:
+        if segments in tensors and tensors[segments].shape[:-1] == (2,):
+            first, second = read_rows(tensors[segments])
+            return read_rows(tensors[words]), second - first
+    return None

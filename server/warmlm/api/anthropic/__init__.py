@@ -1,0 +1,40 @@
+"""`POST /v1/messages` and `count_tokens`: Anthropic's Messages API."""
+
+from fastapi import APIRouter, Request, Response
+
+from warmlm.api.anthropic.errors import error_body
+from warmlm.api.anthropic.request import MessagesRequest
+from warmlm.api.anthropic.writer import MessageWriter
+from warmlm.api.connection import EventStream, named_event, while_connected
+from warmlm.api.wire import json_response
+from warmlm.chat.reply import Replier
+from warmlm.pool import Pool
+
+PREFIX = "/v1/messages"
+
+
+def anthropic_routes(pool: Pool, replier: Replier) -> APIRouter:
+    routes = APIRouter(prefix=PREFIX)
+
+    @routes.post("")
+    async def create_message(request: Request) -> Response:
+        body = MessagesRequest.parse(await request.body())
+        model, options, name = body.route(pool)
+        events = replier.reply(model, body.conversation(), options)
+        writer = MessageWriter(name, body.max_tokens)
+        if body.stream:
+            return EventStream(
+                writer.stream(events),
+                lambda: named_event({"type": "ping"}),
+                lambda error: named_event(error_body(error)[1]),
+            )
+        return json_response(await while_connected(request.receive, writer.collect(events)))
+
+    @routes.post("/count_tokens")
+    async def count_tokens(request: Request) -> Response:
+        body = MessagesRequest.parse(await request.body())
+        model, options, _ = body.route(pool)
+        counting = replier.count_tokens(model, body.conversation(), options)
+        return json_response({"input_tokens": await while_connected(request.receive, counting)})
+
+    return routes

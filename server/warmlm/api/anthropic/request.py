@@ -1,0 +1,95 @@
+"""The body of a Messages request, and its meaning in the chat types."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from warmlm.api.anthropic.content import Blocks, Turn, system_messages, translate
+from warmlm.api.generation_fields import ConversationFields, Effort, TokenCap
+from warmlm.api.wire import ToolName, Wire
+from warmlm.chat.conversation import Conversation, Mode, Reasoning, Schema, Tool, Wish
+from warmlm.chat.generation import Options
+from warmlm.errors import InvalidRequest
+
+_MODES: dict[str, Mode] = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
+
+
+class _Tool(Wire):
+    # The other types are run by Anthropic, or known to its models without a schema.
+    type: Literal["custom"] = "custom"
+    name: ToolName
+    description: str = ""
+    input_schema: dict[str, Any] = {}
+    strict: bool = False
+
+    def translate(self, place: int) -> Tool:
+        schema = Schema.of(self.input_schema, f"tools[{place}].input_schema", strict=self.strict)
+        return Tool(self.name, self.description, schema)
+
+
+class _ToolChoice(Wire):
+    type: Literal["auto", "none", "any", "tool"]
+    name: str = ""
+    disable_parallel_tool_use: bool = False
+
+
+class _Thinking(Wire):
+    type: Literal["enabled", "adaptive", "disabled"]
+    budget_tokens: int | None = Field(None, ge=0)
+    display: str = "summarized"
+
+
+class _Format(Wire):
+    type: Literal["json_schema"]
+    body: dict[str, Any] = Field(alias="schema")
+
+
+class _OutputConfig(Wire):
+    effort: Effort | None = None
+    format: _Format | None = None
+
+
+class MessagesRequest(ConversationFields):
+    not_built = {**ConversationFields.not_built, "mcp_servers": ([],), "container": ()}
+
+    system: Blocks = []
+    messages: list[Turn] = Field(min_length=1)
+    max_tokens: TokenCap = None
+    tools: list[_Tool] = []
+    tool_choice: _ToolChoice = _ToolChoice(type="auto")
+    thinking: _Thinking = _Thinking(type="disabled")
+    output_config: _OutputConfig = _OutputConfig()
+    output_format: _Format | None = None
+
+    def conversation(self) -> Conversation:
+        messages, wish = [*system_messages(self.system), *translate(self.messages)], self._wish()
+        opening = ""
+        if len(messages) > 1 and messages[-1].role == "assistant" and not messages[-1].tool_calls:
+            opening = messages.pop().text
+        if opening and (wish.answer or wish.tool_choice == "required"):
+            raise InvalidRequest(
+                "A last message of the assistant's cannot be continued under a schema, or with a "
+                "tool_choice that forces a call.",
+                "messages",
+            )
+        if not messages:
+            raise InvalidRequest("messages: all are empty.", "messages")
+        reasoning = Reasoning(enabled=False)
+        if self.thinking.type != "disabled":
+            effort, budget = self.output_config.effort, self.thinking.budget_tokens
+            reasoning = Reasoning(True, effort, budget, optional=True)
+        return Conversation(tuple(messages), self.template_options, wish, reasoning, opening)
+
+    def options(self) -> Options:
+        shown = self.thinking.display != "omitted"
+        return self._options(None, shows_reasoning=shown, max_tokens=self.max_tokens)
+
+    def _wish(self) -> Wish:
+        choice, given = self.tool_choice, self.output_config.format or self.output_format
+        return Wish.of(
+            [tool.translate(place) for place, tool in enumerate(self.tools)],
+            _MODES[choice.type],
+            [choice.name] if choice.type == "tool" else None,
+            parallel=choice.type != "tool" and not choice.disable_parallel_tool_use,
+            answer=Schema.of(given.body, "output_config.format.schema") if given else None,
+        )

@@ -1,0 +1,21 @@
+"""A failure as a response, in the shape of the API that was called."""
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from warmlm.api import anthropic, openai_errors
+from warmlm.api.anthropic import errors as anthropic_errors
+from warmlm.errors import QueueFull
+
+
+async def refusal(request: Request, error: Exception) -> Response:
+    path = request.scope["path"]
+    errors = anthropic_errors if path.startswith(anthropic.PREFIX) else openai_errors
+    status, body = errors.error_body(error)
+    if isinstance(error, HTTPException):
+        body["error"]["message"] += f": {request.method} {path}"
+        return JSONResponse(body, status, error.headers)
+    return JSONResponse(
+        body, status, {"Retry-After": "1"} if isinstance(error, QueueFull) else None
+    )

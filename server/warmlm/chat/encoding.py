@@ -1,0 +1,67 @@
+"""Texts to embeddings, and documents to their relevance to a query."""
+
+import math
+import struct
+from collections.abc import Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from warmlm.chat.generation import check_tokens, check_use
+from warmlm.errors import ContextOverflow, InvalidRequest, ModelUnavailable
+from warmlm.pool.model import Model
+from warmlm.pool.residence import OpenModel
+from warmlm_engines.protocol import Accepted, Encode, Refused, TokenIds, Vector
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    # Little-endian float32, in the order of the inputs.
+    vectors: Sequence[bytes]
+    tokens: int
+
+
+def floats(vector: bytes) -> tuple[float, ...]:
+    return struct.unpack(f"<{len(vector) // 4}f", vector)
+
+
+async def embed(
+    model: Model, given: Sequence[str | TokenIds], dimensions: int | None, *, truncate: bool
+) -> Encoded:
+    async with model.lease(None) as (opened, _):
+        check_use(opened, "embeddings")
+        for each in given:
+            check_tokens(each.ids if isinstance(each, TokenIds) else (), opened, "input")
+        inputs = tuple(each if isinstance(each, TokenIds) else (each,) for each in given)
+        encoded = await _run(model, opened, Encode(0, inputs, truncate, dimensions), "input")
+    if (width := len(floats(encoded.vectors[0]))) < (dimensions or 0):
+        raise InvalidRequest(f"dimensions: this model has only {width}.", "dimensions")
+    return encoded
+
+
+async def rerank(model: Model, query: str, documents: Sequence[str], *, truncate: bool) -> Encoded:
+    async with model.lease(None) as (opened, _):
+        check_use(opened, "rerank")
+        job = Encode(0, tuple((query, document) for document in documents), truncate)
+        return await _run(model, opened, job, "documents")
+
+
+async def _run(model: Model, opened: OpenModel, job: Encode, param: str) -> Encoded:
+    vectors = [b""] * job.parts
+    async with aclosing(opened.worker.run(job)) as events:
+        async for event in events:
+            match event:
+                case Vector(_, place, values):
+                    # Scaling to length 1 spreads one bad value over all.
+                    if math.isnan(floats(values[:4])[0]):
+                        raise ModelUnavailable(f"{model.name}: its output is not a number")
+                    vectors[place] = values
+                case Accepted(prompt_tokens=tokens):
+                    pass
+                case Refused(prompt_tokens=0, place=place):
+                    raise InvalidRequest(f"{param}[{place}] has no tokens.", f"{param}[{place}]")
+                case Refused(prompt_tokens=tokens, place=place):
+                    advice = '. Shorten it, or send "truncate": true.'
+                    context = opened.layout.spec.context
+                    raise ContextOverflow(tokens, context, f"{param}[{place}]", advice)
+    model.tally.count_reply(tokens, 0)
+    return Encoded(vectors, tokens)
