@@ -6,6 +6,7 @@ import sys
 import typer
 
 from warmlm.cli.bench import bench
+from warmlm.cli.connect import connect
 from warmlm.cli.convert import convert
 from warmlm.cli.ps import ps
 from warmlm.cli.serve import serve
@@ -23,7 +24,7 @@ def main() -> None:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for command in (serve, pull, ls, rm, ps, convert, bench):
+    for command in (serve, pull, ls, rm, ps, connect, convert, bench):
         app.command()(command)
     try:
         app(prog_name="warmlm")

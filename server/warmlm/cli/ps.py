@@ -1,38 +1,22 @@
 """`warmlm ps`."""
 
 import json
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from warmlm.cli.terminal import print_table
-from warmlm.errors import WarmlmError
+from warmlm.cli.remote import Host, Port, Remote, UrlArgument
+from warmlm.cli.terminal import AsJson, print_table
 from warmlm.units import size_text
 
 _HEADER = "NAME STATE ENGINE DEVICE QUANT MEMORY LOAD LOADS RUNNING QUEUED CACHE-HITS ADAPTERS"
 
 
 def ps(
-    url: Annotated[
-        str | None, typer.Argument(help="The server. Default: from --host and --port.")
-    ] = None,
-    host: Annotated[str, typer.Option(envvar="WARMLM_HOST")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(envvar="WARMLM_PORT")] = 8081,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    url: UrlArgument = None, host: Host = "127.0.0.1", port: Port = 8081, as_json: AsJson = False
 ) -> None:
     """Show the models of a running server."""
-    import httpx2
-
-    url = url or (f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
-    url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
-    try:
-        reply = httpx2.get(f"{url}/admin/models", timeout=60, trust_env=False)
-        pool = reply.raise_for_status().json()
+    with Remote(url, host, port).call("GET", "/admin/models") as reply:
+        pool = json.loads(reply.read())
         rows = [_row(model) for model in pool["models"]]
-    except httpx2.TransportError as error:
-        raise WarmlmError(f"no server answers at {url}: {error}") from error
-    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, LookupError, TypeError) as error:
-        raise WarmlmError(f"{url} is not a warmlm server") from error
     if as_json:
         print(json.dumps(pool, indent=2))
         return
