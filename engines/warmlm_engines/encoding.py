@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from typing import Protocol
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from warmlm_engines.protocol import Accepted, Encode, ModelSpec, Refused, TokenIds, Vector
 from warmlm_engines.sampling import Floats
-from warmlm_engines.tokenizer import Tokenizer
+from warmlm_engines.tokenizer import CHARACTERS_PER_TOKEN, Tokenizer
 
 # The tokens that stand before, between and after an input's texts.
 Frame = Sequence[Sequence[int]]
@@ -37,20 +38,31 @@ class Framing:
         self._tokenizer, self._frame, self._context = tokenizer, frame, context
 
     def take(self, job: Encode) -> tuple[Accepted | Refused, list[Item]]:
-        items = []
+        items, encode = [], cache(self._encode)
         for place, given in enumerate(job.inputs):
-            if isinstance(given, TokenIds):
-                tokens = given.ids[: self._context if job.truncate else None]
-                item = Item(job, place, tokens, len(tokens))
-            else:
-                item = Item(job, place, *self._framed(given, truncate=job.truncate))
+            parts = [self._bare(given)] if isinstance(given, TokenIds) else [*map(encode, given)]
+            item = Item(job, place, *self._framed([[*p] for p in parts], truncate=job.truncate))
             if not 0 < len(item.tokens) <= self._context:
                 return Refused(job.id, len(item.tokens), place=place), []
             items.append(item)
         return Accepted(job.id, sum(len(item.tokens) for item in items)), items
 
-    def _framed(self, texts: Sequence[str], *, truncate: bool) -> tuple[list[int], int]:
-        parts = [self._tokenizer.encode_plain(text) for text in texts]
+    def _encode(self, text: str) -> list[int]:
+        """Of a very long text, only enough to overflow the context."""
+        size = CHARACTERS_PER_TOKEN * self._context
+        while len(tokens := self._tokenizer.encode_plain(text[:size])) < 2 * self._context:
+            if size >= len(text):
+                break
+            size *= 2
+        return tokens
+
+    def _bare(self, given: TokenIds) -> list[int]:
+        """Clients send ids with the frame or without."""
+        ids, before, after = list(given.ids), list(self._frame[0]), list(self._frame[-1])
+        ids = ids[len(before) :] if ids[: len(before)] == before else ids
+        return ids[: -len(after)] if after and ids[-len(after) :] == after else ids
+
+    def _framed(self, parts: list[list[int]], *, truncate: bool) -> tuple[list[int], int]:
         if truncate:
             room = max(0, self._context - sum(map(len, self._frame)))
             # The longer of two gives way first.

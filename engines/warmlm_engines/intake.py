@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from warmlm_engines.constraint import Compiler, GrammarError
-from warmlm_engines.protocol import Accepted, Job, Refused, TokenIds
+from warmlm_engines.protocol import Accepted, Job, Refused, Span, TokenIds
 from warmlm_engines.request import Request
-from warmlm_engines.tokenizer import Tokenizer
+from warmlm_engines.tokenizer import CHARACTERS_PER_TOKEN, Tokenizer
+
+_LEAST_SAMPLE = 500_000
 
 
 class Intake:
@@ -17,10 +19,12 @@ class Intake:
     def take(self, job: Job) -> tuple[Accepted | Refused, list[Request]]:
         prompts: list[Sequence[int]] = []
         for place, given in enumerate(job.prompts):
+            if not isinstance(given, TokenIds) and (estimate := self._overflow(given)):
+                return Refused(job.id, estimate, place=place), []
             prompt = (
                 given.ids if isinstance(given, TokenIds) else self._tokenizer.encode_prompt(given)
             )
-            if not 0 < len(prompt) < self._context:
+            if not 0 < len(prompt) <= self._context - (job.generation.max_tokens != 0):
                 return Refused(job.id, len(prompt), place=place), []
             prompts.append(prompt)
         count = sum(map(len, prompts))
@@ -31,6 +35,22 @@ class Intake:
         echoed = prompts if job.generation.echo else []
         pieces = tuple(tuple(map(self._tokenizer.piece, prompt)) for prompt in echoed)
         return Accepted(job.id, count, pieces), requests
+
+    def _overflow(self, spans: Sequence[Span]) -> int | None:
+        """About how many tokens a vast prompt has, if its start alone is too long.
+
+        Tokenising it all would hold up other jobs for seconds, and take a hundred times its size.
+        """
+        size, length = (
+            max(_LEAST_SAMPLE, CHARACTERS_PER_TOKEN * self._context),
+            sum(len(s.text) for s in spans),
+        )
+        text = "".join(span.text for span in spans) if size < length else ""
+        while size < length:
+            if (count := len(self._tokenizer.encode(text[:size]))) > self._context:
+                return count * length // size
+            size *= 2
+        return None
 
     def _requests(self, job: Job, place: int, prompt: Sequence[int]) -> Iterator[Request]:
         boundaries = _boundaries(prompt, self._tokenizer.added.get(job.boundary or ""))

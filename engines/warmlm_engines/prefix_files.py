@@ -141,7 +141,15 @@ def _identity(spec: ModelSpec, state_format: str) -> str:
     files = sorted({tensor.file.resolve() for tensor in spec.weights.tensors.values()})
     stamps = [(str(file), _stamp(file)) for file in files]
     fused = recipe.fused.key if recipe.fused else None
-    facts = (spec.engine, state_format, stamps, dict(spec.weights.metadata), recipe.quantize, fused)
+    facts: tuple[object, ...] = (
+        spec.engine,
+        state_format,
+        stamps,
+        dict(spec.weights.metadata),
+        recipe.quantize,
+        fused,
+    )
+    facts += () if spec.kv_format.is_plain else (spec.kv_format,)
     return _digest(repr(facts).encode())
 
 

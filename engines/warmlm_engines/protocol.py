@@ -21,6 +21,7 @@ FRAME_HEADER = struct.Struct("<Q")
 DRAFT_TOKENS_PER_STEP = 32
 
 Quantization = Literal["none", "q8", "q4"]
+KvType = Literal["f16", "q8", "q4"]
 # How an encoder makes one vector of a text's, or with "rank" one score of a pair of texts.
 Pooling = Literal["mean", "cls", "last", "rank"]
 Ending = Literal["stop", "length", "repetition", "grammar_too_complex"]
@@ -56,6 +57,16 @@ class Placement:
 
 
 @dataclass(frozen=True, slots=True)
+class KvFormat:
+    keys: KvType = "f16"
+    values: KvType = "f16"
+
+    @property
+    def is_plain(self) -> bool:
+        return self.keys == self.values == "f16"
+
+
+@dataclass(frozen=True, slots=True)
 class ModelSpec:
     """The model that a worker serves, in the sizes that the memory budget has granted."""
 
@@ -78,6 +89,7 @@ class ModelSpec:
     # Where prefixes go when they leave the KV room.
     spill_memory_bytes: int = 0
     spill_disk_bytes: int = 0
+    kv_format: KvFormat = KvFormat()
 
     @property
     def weights(self) -> Weights:
@@ -339,6 +351,7 @@ class Output(NamedTuple):
     reasoning: str
     text: str
     logprobs: tuple[Logprob, ...]
+    tokens: int
     tokens_left: int
     finish: Finish | None = None
 

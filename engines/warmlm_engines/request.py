@@ -37,6 +37,8 @@ class Request:
         self.settled = max(boundaries, default=len(prompt) - 1)
         self.forward_passes = self.drafted_tokens = self.accepted_tokens = 0
         self.has_picked = False
+        # Its place in the queue.
+        self.round = 0
         self.sampler: Sampler | None = None
 
         self._generation = job.generation
@@ -46,7 +48,7 @@ class Request:
         cap = job.generation.max_tokens
         self._most_tokens = min(context - len(prompt), context if cap is None else cap)
         self._reply = Reply(job.generation, tokenizer, constraint, self._most_tokens)
-        self._cached_tokens = 0
+        self._cached_tokens = self._reported = 0
         self._arrived = self._started = self._first_token = time.perf_counter()
         # A reply's forced opening is read with the prompt. It ends only on a pick.
         self.tokens.extend(self._reply.add_forced(short_of_end=True))
@@ -99,12 +101,17 @@ class Request:
     def output(self) -> Output:
         reply = self._reply
         finish = self._finish(reply.ending) if reply.ending and self.has_picked else None
-        return Output(self.job, self._choice, *reply.take(), reply.tokens_left, finish)
+        new, self._reported = self._made - self._reported, self._made
+        return Output(self.job, self._choice, *reply.take(), new, reply.tokens_left, finish)
+
+    @property
+    def _made(self) -> int:
+        return max(0, min(self._most_tokens, len(self.tokens) - len(self._prompt)))
 
     def _finish(self, reason: Ending) -> Finish:
         return Finish(
             reason,
-            completion_tokens=min(self._most_tokens, len(self.tokens) - len(self._prompt)),
+            completion_tokens=self._made,
             reasoning_tokens=self._reply.reasoning_tokens,
             cached_tokens=self._cached_tokens,
             forward_passes=self.forward_passes,

@@ -25,7 +25,7 @@ _LONGEST_FLOWING_RUN = 32
 
 
 class Scheduler:
-    """Serves requests in order of arrival.
+    """Serves jobs in order of arrival.
 
     The first `parallel` have a seat. A seated request runs while it has an entry in the cache; it
     has none while it waits for room, or for another request to compute a prefix that they share.
@@ -55,7 +55,13 @@ class Scheduler:
         return not self._requests
 
     def add(self, requests: Iterable[Request]) -> None:
-        self._requests.extend(requests)
+        """A job's choices queue a batch at a time, so that a large job cannot hold up the rest."""
+        seated, waiting = self._requests[: self._parallel], self._requests[self._parallel :]
+        now = max((request.round for request in seated), default=0)
+        for place, request in enumerate(requests):
+            request.round = now + place // self._parallel
+            waiting.append(request)
+        self._requests = seated + sorted(waiting, key=lambda request: request.round)
 
     def cancel(self, job: int) -> None:
         """End a job wherever it is. What it computed stays in the cache for a retry."""

@@ -7,6 +7,9 @@ from functools import cached_property
 
 from warmlm_engines.protocol import Span, Vocabulary
 
+# Few texts have more.
+CHARACTERS_PER_TOKEN = 10
+
 
 class Tokenizer(ABC):
     """Safe to use from the intake thread and the step thread at once."""

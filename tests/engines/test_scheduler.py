@@ -229,3 +229,14 @@ def test_under_random_load_every_request_ends_once_with_the_reply_it_would_get_a
             )
     # No room has leaked: one request can still take all of it.
     assert d.finish(d.run("z" * (room - 1))).reason == "length"
+
+
+def test_a_job_with_many_choices_does_not_hold_up_a_later_one():
+    driver = Driver(ScriptedBackend(), ByteTokenizer(), parallel=2)
+    large = driver.add("abc", choices=40)
+    driver.step()
+    small = driver.add("xyz")
+    driver.step(40)
+    assert driver.finish(small) and not driver.outputs[large, 39]
+    driver.drain()
+    assert all(driver.finish(large, choice) for choice in range(40))

@@ -52,8 +52,10 @@ class LlamaCppBackend:
         params.n_outputs_max = max(slots, spec.parallel + DRAFT_TOKENS_PER_STEP)
         context = llama_cpp.llama_init_from_model(model, params)
         if context is None:
+            if "cache" in (errors := library.last_errors()) and "alloc" not in errors:
+                raise LoadError(f"llama.cpp cannot use this kv_cache for this model: {errors}")
             raise LoadError(
-                f"llama.cpp cannot make room for {kv_tokens} tokens ({library.last_errors()}); "
+                f"llama.cpp cannot make room for {kv_tokens} tokens ({errors}); "
                 "lower context, kv_tokens or parallel"
             )
         memory = llama_cpp.llama_get_memory(context)

@@ -12,6 +12,11 @@ _FLASH_ATTENTION = {
     True: llama_cpp.LLAMA_FLASH_ATTN_TYPE_ENABLED,
     False: llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED,
 }
+_KV_TYPES = {
+    "f16": llama_cpp.GGML_TYPE_F16,
+    "q8": llama_cpp.GGML_TYPE_Q8_0,
+    "q4": llama_cpp.GGML_TYPE_Q4_0,
+}
 
 
 def context_params(spec: ModelSpec) -> llama_cpp.llama_context_params:
@@ -19,6 +24,7 @@ def context_params(spec: ModelSpec) -> llama_cpp.llama_context_params:
     params.n_seq_max = spec.slots
     params.flash_attn_type = _FLASH_ATTENTION[spec.placement.flash_attention]
     params.n_threads = params.n_threads_batch = spec.placement.threads or usable_cores()
+    params.type_k, params.type_v = _KV_TYPES[spec.kv_format.keys], _KV_TYPES[spec.kv_format.values]
     params.kv_unified = True
     params.swa_full = False
     return params

@@ -38,8 +38,10 @@ class LlamaCppEncoder:
         self._segments = _segment_tables(spec.weights) if self._ranks else None
 
         params = context_params(spec)
-        # Attention that looks both ways needs all of an input in one pass.
-        size = params.n_ctx = params.n_batch = params.n_ubatch = max(spec.context, spec.step_tokens)
+        # Attention that looks both ways needs all of an input in one pass. llama.cpp's trial pass
+        # aborts unless the sequences can share it evenly.
+        size = spec.kv_tokens + -spec.kv_tokens % spec.slots
+        params.n_ctx = params.n_batch = params.n_ubatch = size
         params.embeddings = True
         params.pooling_type = _POOLING[spec.recipe.pooling or ""]
         context = llama_cpp.llama_init_from_model(model, params)

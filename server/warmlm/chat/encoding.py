@@ -31,11 +31,12 @@ async def embed(
         check_use(opened, "embeddings")
         for each in given:
             check_tokens(each.ids if isinstance(each, TokenIds) else (), opened, "input")
+        weights = opened.layout.card.weights
+        width = weights.shape.get("embedding_length_out") or opened.layout.card.footprint.width
+        if width < (dimensions or 0):
+            raise InvalidRequest(f"dimensions: this model has only {width}.", "dimensions")
         inputs = tuple(each if isinstance(each, TokenIds) else (each,) for each in given)
-        encoded = await _run(model, opened, Encode(0, inputs, truncate, dimensions), "input")
-    if (width := len(floats(encoded.vectors[0]))) < (dimensions or 0):
-        raise InvalidRequest(f"dimensions: this model has only {width}.", "dimensions")
-    return encoded
+        return await _run(model, opened, Encode(0, inputs, truncate, dimensions), "input")
 
 
 async def rerank(model: Model, query: str, documents: Sequence[str], *, truncate: bool) -> Encoded:
@@ -60,7 +61,8 @@ async def _run(model: Model, opened: OpenModel, job: Encode, param: str) -> Enco
                 case Refused(prompt_tokens=0, place=place):
                     raise InvalidRequest(f"{param}[{place}] has no tokens.", f"{param}[{place}]")
                 case Refused(prompt_tokens=tokens, place=place):
-                    advice = '. Shorten it, or send "truncate": true.'
+                    beside = ", with the query" if param == "documents" else ""
+                    advice = f' or more{beside}. Shorten it, or send "truncate": true.'
                     context = opened.layout.spec.context
                     raise ContextOverflow(tokens, context, f"{param}[{place}]", advice)
     model.tally.count_reply(tokens, 0)

@@ -73,8 +73,11 @@ async def generate(
         async for event in events:
             match event:
                 case Output(finish=finish):
+                    model.tally.generated_tokens += event.tokens
                     if finish:
                         finishes[event.choice] = finish
+                        model.tally.drafted_tokens += finish.drafted_tokens
+                        model.tally.accepted_tokens += finish.accepted_tokens
                     yield order.read(event)
                 case Accepted(prompt_tokens=prompt_tokens):
                     waited = time.perf_counter() - arrived

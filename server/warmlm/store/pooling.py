@@ -28,6 +28,8 @@ def read_pooling(weights: Weights) -> Pooling | None:
         if classifier.shape[0] != 1:
             raise SourceError(f"{weights.path} is a classifier; a reranker has a single label")
         return "rank"
+    if "score.weight" in weights.tensors:
+        raise SourceError(f"{weights.path} is a classifier; to rerank with it, use a GGUF build")
     if (weights.path / "modules.json").exists():
         return _stated(weights)
     return "mean" if weights.architecture == "bert" else None

@@ -52,7 +52,7 @@ def lark_pattern(grammar: str) -> str | None:
 
 def _expand(name: str, bodies: Mapping[str, str], known: dict[str, str]) -> str:
     if name not in known:
-        parts, size = [], 0
+        parts, size, depth = [], 0, 0
         for token in _TOKEN.finditer(bodies[name]):
             if token["name"]:
                 parts.append(f"(?:{_expand(token['name'], bodies, known)})")
@@ -62,6 +62,9 @@ def _expand(name: str, bodies: Mapping[str, str], known: dict[str, str]) -> str:
                 parts.append(f"(?{token['flags']}:{token['regex']})")
             else:
                 parts.append("" if token["comment"] else _MARKS[token["mark"]])
+            depth += (token["mark"] in ("(", "[")) - (token["mark"] in (")", "]"))
+            if depth < 0:
+                raise ValueError("a bracket is closed and never opened")
             if (size := size + len(parts[-1])) > _LONGEST:
                 raise ValueError("the expression is too long")
         known[name] = "".join(parts)
