@@ -23,6 +23,12 @@ install() {
         --constraint constraints.txt "$@" >&2)
 }
 
+# A build for CUDA needs the toolkit, and does not even start without the driver.
+has_cuda() {
+    PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v nvcc >/dev/null &&
+        nvidia-smi --list-gpus 2>/dev/null | grep '^GPU' >/dev/null
+}
+
 # prepare run|test
 prepare() {
     local wanted python compiler
@@ -40,6 +46,13 @@ prepare() {
         command -v "$compiler" >/dev/null ||
             fail "llama.cpp needs a C++ compiler: install build-essential, or Xcode's command line tools"
         say "llama.cpp is compiled for this machine the first time, which takes 2 to 10 minutes"
+        if [ -z "${CMAKE_ARGS+set}" ] && has_cuda; then
+            say "building for CUDA, which takes longer; CMAKE_ARGS= builds for the CPU alone"
+            # pip's cache may hold a build for the CPU.
+            PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin CMAKE_ARGS=-DGGML_CUDA=on \
+                install --no-cache-dir --no-deps llama-cpp-python ||
+                fail "the build for CUDA failed; to do without it, run this again with CMAKE_ARGS="
+        fi
     fi
 
     if [ "$1" = test ]; then

@@ -1,22 +1,15 @@
 """A running server, as the commands that talk to one see it."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from warmlm.errors import WarmlmError
 
 if TYPE_CHECKING:
     import httpx2
-
-_WHERE = "The server. Default: from --host and --port."
-UrlArgument = Annotated[str | None, typer.Argument(help=_WHERE)]
-UrlOption = Annotated[str | None, typer.Option(help=_WHERE)]
-Host = Annotated[str, typer.Option(envvar="WARMLM_HOST")]
-Port = Annotated[int, typer.Option(envvar="WARMLM_PORT")]
 
 
 class Remote:
@@ -25,10 +18,13 @@ class Remote:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
         self.key = os.environ.get("WARMLM_API_KEY")
 
-    def get(self, path: str) -> Any:
-        with self.call("GET", path) as reply:
-            reply.read()
-            return reply.json()
+    def fetch(self, method: str, path: str, key: str, body: object = None) -> dict[str, Any]:
+        """A whole reply, which has `key` if the server is one of ours."""
+        with self.call(method, path, body) as reply:
+            answer: dict[str, Any] = json.loads(reply.read())
+            if key not in answer:
+                raise KeyError(key)
+            return answer
 
     @contextmanager
     def call(self, method: str, path: str, body: object = None) -> "Iterator[httpx2.Response]":

@@ -5,8 +5,9 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +16,7 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    SecretStr,
     ValidationError,
     field_validator,
     model_validator,
@@ -22,7 +24,7 @@ from pydantic import (
 
 from warmlm.errors import SettingsError
 from warmlm.units import parse_seconds
-from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP, Placement, Quantization
+from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP, KvFormat, KvType, Placement, Quantization
 
 
 def _has_a_unit(size: ByteSize) -> ByteSize:
@@ -31,12 +33,27 @@ def _has_a_unit(size: ByteSize) -> ByteSize:
     return size
 
 
+def _fits_a_header(key: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]+", key.get_secret_value()):
+        raise ValueError("a key is one or more ASCII letters, digits and signs, with no spaces")
+    return key
+
+
+def _is_an_origin(origin: str) -> str:
+    if not re.fullmatch(r"\*|null|[\w+.*-]+://[^/\s]+/?", origin):
+        raise ValueError(f'{origin!r} is not an origin such as "http://localhost:3000"')
+    return origin
+
+
 Size = Annotated[ByteSize, AfterValidator(_has_a_unit)]
 Tokens = Annotated[int, Field(ge=2, le=2**24)]
 Seconds = Annotated[float, BeforeValidator(parse_seconds), Field(gt=0, le=1e9)]
 
 # A plus sign joins a model's name to its adapters'.
 ADAPTER_NAME = r"[^+/\s]+"
+
+# A program's own choice, for the work of one of its pools.
+HOME_IN_CODE = ContextVar[str | Path | None]("home", default=None)
 
 _NOT_BUILT = {"draft"}
 
@@ -48,9 +65,27 @@ class _Table(BaseModel):
 class ServerSettings(_Table):
     host: str = Field("127.0.0.1", min_length=1)
     port: int = Field(8081, ge=0, le=65535)
+    api_key: Annotated[SecretStr, AfterValidator(_fits_a_header)] | None = None
+    allowed_origins: tuple[Annotated[str, AfterValidator(_is_an_origin)], ...] = ()
+    allowed_hosts: tuple[str, ...] = ()
     memory_budget: Annotated[Size, Field(gt=0)] | None = None
     adapter_folders: tuple[Path, ...] = ()
     prefix_cache_disk: Size = ByteSize(10**10)
+
+
+class KvCache(_Table):
+    keys: KvType = "f16"
+    values: KvType = "f16"
+
+    @property
+    def format(self) -> KvFormat:
+        return KvFormat(self.keys, self.values)
+
+
+def _for_both(value: object) -> object:
+    if isinstance(value, str) and value not in get_args(KvType):
+        raise ValueError(f"there is no KV type {value!r}; use {', '.join(get_args(KvType))}")
+    return {"keys": value, "values": value} if isinstance(value, str) else value
 
 
 class ModelSettings(_Table):
@@ -62,7 +97,7 @@ class ModelSettings(_Table):
     kv_tokens: Tokens | None = None
     queue: int = Field(128, ge=0)
     quantize: Quantization | None = None
-    kv_cache: Literal["f16"] = "f16"
+    kv_cache: Annotated[KvCache, BeforeValidator(_for_both)] = KvCache()
     threads: int | None = Field(None, ge=1, le=512)
     batch_tokens: int | None = Field(None, ge=32, le=16_384)
     flash_attention: bool | None = None
@@ -92,6 +127,8 @@ class ModelSettings(_Table):
             raise ValueError(f"kv_tokens ({self.kv_tokens}) is less than context ({self.context})")
         if self.batch_tokens and self.batch_tokens <= self.parallel:
             raise ValueError(f"batch_tokens must be more than parallel ({self.parallel})")
+        if self.kv_cache.values != "f16" and self.flash_attention is False:
+            raise ValueError("quantised values in kv_cache need flash_attention")
         if self.prefix_cache_ram and not hasattr(os, "memfd_create"):
             raise ValueError("prefix_cache_ram needs Linux's memfd_create; raise kv_tokens instead")
         return self
@@ -133,11 +170,15 @@ def load_settings(
         "server": written.server.model_dump() | _given(server),
         "models": models,
     }
-    return _validate(merged, "")
+    return settings_from(merged)
+
+
+def settings_from(table: Mapping[str, Any]) -> Settings:
+    return _validate(table, "")
 
 
 def explicit_home() -> Path | None:
-    chosen = os.environ.get("WARMLM_HOME")
+    chosen = HOME_IN_CODE.get() or os.environ.get("WARMLM_HOME")
     return expand_home(chosen).absolute() if chosen else None
 
 
@@ -207,6 +248,6 @@ def _describe(problem: Mapping[str, Any]) -> str:
         return f"{name} is not supported yet"
     if len(place) == 3 and isinstance(problem["input"], dict):
         return f'unknown key {name} (a name with a dot needs quotes: [models."{name[7:]}"])'
-    table = (Settings, ServerSettings, ModelSettings)[len(place) - 1]
+    table = (Settings, ServerSettings, ModelSettings, KvCache)[len(place) - 1]
     close = difflib.get_close_matches(place[-1], table.model_fields, n=1)
     return f"unknown key {name}" + (f" (did you mean {close[0]}?)" if close else "")

@@ -41,7 +41,7 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
         ("[server]\nprot = 1", r"unknown key server.prot \(did you mean port"),
         ("[model.a]", r"unknown key model \(did you mean models"),
         ('[models.a]\nsource = "x"\ndraft = "y"', "models.a.draft is not supported yet"),
-        ('[models.a]\nsource = "x"\nkv_cache = "q8"', "models.a.kv_cache"),
+        ('[models.a]\nsource = "x"\nkv_cache = "q3"', "models.a.kv_cache"),
         ('[models.qwen3.5]\nsource = "x"', r'needs quotes: \[models."qwen3.5"\]'),
         ("[models.a]", "models.a.source: Field required"),
         ('[models.a]\nsource = "x"\nparallel = 0', "models.a.parallel"),

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from warmlm.cli.clients import CLIENTS, Endpoint
-from warmlm.cli.remote import Host, Port, Remote, UrlOption
+from warmlm.cli.terminal import Host, Port, UrlOption
 from warmlm.errors import SettingsError, WarmlmError
+from warmlm.remote import Remote
 
 # A coding agent's instructions and tools take 7,000 to 20,000 tokens.
 _AGENTS, _AGENT_CONTEXT = ("codex", "opencode", "claude-code"), 32_768
@@ -45,8 +46,8 @@ def connect(
 
 def _first_that_chats(models: list[dict[str, Any]]) -> dict[str, Any]:
     for model in models:
-        if model["capabilities"] is None:
-            raise WarmlmError(f"{model['id']} is not on disk yet, or cannot load; see `warmlm ps`")
-        if "chat" in model["capabilities"]:
+        if "chat" in (model["capabilities"] or ()):
             return model
+    if unknown := [model["id"] for model in models if model["capabilities"] is None]:
+        raise WarmlmError(f"{unknown[0]} is not on disk yet, or cannot load; try `warmlm smoke`")
     raise WarmlmError(f"{models[0]['id']} cannot chat; serve an instruct model")

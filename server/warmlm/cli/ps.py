@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from warmlm.cli.remote import Host, Port, Remote, UrlArgument
-from warmlm.cli.terminal import AsJson, print_table
+from warmlm.cli.terminal import AsJson, Host, Port, UrlArgument, print_json, print_table
+from warmlm.remote import Remote
 from warmlm.units import size_text
 
 _HEADER = "NAME STATE ENGINE DEVICE QUANT MEMORY LOAD LOADS RUNNING QUEUED CACHE-HITS ADAPTERS"
@@ -18,7 +18,7 @@ def ps(
         pool = json.loads(reply.read())
         rows = [_row(model) for model in pool["models"]]
     if as_json:
-        print(json.dumps(pool, indent=2))
+        print_json(pool)
         return
     print_table(_HEADER.split(), rows)
     print()

@@ -1,13 +1,19 @@
 """`warmlm ls`, `pull` and `rm`."""
 
-import json
 import logging
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from warmlm.cli.terminal import LARGE_DOWNLOAD, AsJson, confirm, has_terminal, print_table
+from warmlm.cli.terminal import (
+    LARGE_DOWNLOAD,
+    AsJson,
+    confirm,
+    has_terminal,
+    print_json,
+    print_table,
+)
 from warmlm.errors import SettingsError, SourceError
 from warmlm.units import size_text
 
@@ -22,7 +28,7 @@ def ls(as_json: AsJson = False) -> None:
 
     entries = take_inventory()
     if as_json:
-        print(json.dumps({"models": [asdict(entry) for entry in entries]}, indent=2, default=str))
+        print_json({"models": [asdict(entry) for entry in entries]})
     elif not entries:
         _log.info("No models yet. Get one with: warmlm pull HuggingFaceTB/SmolLM2-360M-Instruct")
     else:

@@ -1,5 +1,6 @@
-"""Questions to the user, and tables for them."""
+"""What the commands share: options, questions to the user, and tables for them."""
 
+import json
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -15,6 +16,11 @@ if TYPE_CHECKING:
 LARGE_DOWNLOAD = 2 * 10**9
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_WHERE = "The server. Default: from --host and --port."
+UrlArgument = Annotated[str | None, typer.Argument(help=_WHERE)]
+UrlOption = Annotated[str | None, typer.Option(help=_WHERE)]
+Host = Annotated[str, typer.Option(envvar="WARMLM_HOST")]
+Port = Annotated[int, typer.Option(envvar="WARMLM_PORT")]
 
 
 def has_terminal() -> bool:
@@ -37,6 +43,15 @@ def confirm_downloads(sources: "Iterable[Source]") -> None:
             with suppress(SourceError):
                 if (download := plan_download(source)).size > LARGE_DOWNLOAD:
                     confirm(f"{download.describe()}. Go on?")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=str))
+
+
+def print_facts(facts: Iterable[tuple[str, object]]) -> None:
+    first, *rest = facts
+    print_table((first[0], str(first[1])), rest)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

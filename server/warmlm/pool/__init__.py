@@ -11,6 +11,7 @@ from warmlm.pool.layout import Storage
 from warmlm.pool.machine import Machine
 from warmlm.pool.model import Model
 from warmlm.settings import Settings
+from warmlm.store.card import Use
 from warmlm.store.source import parse_source
 
 
@@ -20,6 +21,7 @@ class Pool:
         self._folders = settings.server.adapter_folders
         if missing := [folder for folder in self._folders if not folder.is_dir()]:
             raise SettingsError(f"adapter_folders: there is no folder {missing[0]}")
+        self.home = home
         storage = Storage(home, settings.server.prefix_cache_disk)
         self._models = [
             Model(Blueprint(name, own, self.machine, storage, alone=len(settings.models) == 1))
@@ -42,6 +44,13 @@ class Pool:
             names = ", ".join(model.name for model in self)
             raise UnknownModel(f"There is no model {name!r}. This server has: {names}")
         return self._names[name]
+
+    async def first_for(self, use: Use) -> Model:
+        """For a request that names no model. Failing any, the default will say what it is for."""
+        for model in self:
+            if (layout := await model.blueprint.expected()) and layout.card.use == use:
+                return model
+        return self.get("default")
 
     def route(
         self, name: str, choices: Sequence[Choice] | None = None

@@ -82,15 +82,13 @@ class Blueprint:
             raise SettingsError("gpu_layers is set, but the model runs on the CPU")
         if device.memory_bytes is None and self.settings.mlock and engine == "mlx":
             raise SettingsError("MLX can lock memory only on Metal; leave mlock out")
-        # An encoder is small, and its vectors are kept for long.
-        converts = engine == "llamacpp" and not (card.quantized or card.pooling)
-        quantize = self.settings.quantize or ("q8" if converts else "none")
+        estimator = Estimator(card, engine, device, self.settings)
         baked = fused.fitted(fused.card, card.weights, engine) if fused and fused.card else None
         cards = (each.card for each in self.adapters if each.card and each is not fused)
         adapter_sizes = {card.adapter.key: card.loaded_bytes for card in cards}
         return lay_out(
-            Estimator(card, engine, device, quantize, self.settings),
-            Recipe(card.weights, quantize, baked, card.pooling),
+            estimator,
+            Recipe(card.weights, estimator.quantize, baked, card.pooling),
             self.settings,
             budget=budget,
             room=budget.attainable(self.name),

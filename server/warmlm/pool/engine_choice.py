@@ -29,11 +29,15 @@ def choose_engine(card: ModelCard, settings: ModelSettings, *, apple_silicon: bo
             plain and apple_silicon and not card.pooling and _mlx_has(card.weights.architecture)
         )
         engine = "mlx" if card.format == "mlx" or native else "llamacpp"
+    _check(engine, card, settings)
+    return engine
 
+
+def _check(engine: str, card: ModelCard, settings: ModelSettings) -> None:
     if card.pooling and engine != "llamacpp":
         raise SettingsError(f"a model for {card.use} runs on the engine llamacpp, not {engine}")
-    if card.pooling and (settings.adapters or settings.draft_tokens):
-        raise SettingsError(f"a model for {card.use} takes no adapters or drafts")
+    if card.pooling and (settings.adapters or settings.draft_tokens or settings.kv_tokens):
+        raise SettingsError(f"a model for {card.use} takes no adapters, drafts or kv_tokens")
     if engine == "mlx" and card.format == "gguf":
         raise SettingsError("a GGUF file runs on the engine llamacpp, not mlx")
     if engine == "llamacpp" and card.format == "mlx":
@@ -41,11 +45,12 @@ def choose_engine(card: ModelCard, settings: ModelSettings, *, apple_silicon: bo
     for key in ("threads", "flash_attention", "gpu_layers", "mmap"):
         if engine == "mlx" and getattr(settings, key) is not None:
             raise SettingsError(f"{key} is a setting of llamacpp; MLX has none")
+    if engine == "mlx" and not settings.kv_cache.format.is_plain:
+        raise SettingsError("MLX has no quantised kv_cache")
     if card.quantized and settings.quantize not in (None, "none"):
         raise SettingsError(
             "quantize is for unquantised safetensors; this model is served as it is"
         )
-    return engine
 
 
 def _mlx_has(architecture: str) -> bool:

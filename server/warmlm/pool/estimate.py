@@ -5,6 +5,7 @@ The constants are fitted to measured peaks, which `scripts/memory.py` measures a
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from warmlm.settings import ModelSettings
 from warmlm.store.card import ModelCard, commonest_type
@@ -21,6 +22,7 @@ _BYTES_PER_VOCABULARY_ENTRY = 1500
 _MLX_KV_SLACK = 1.1
 _CELL_PADDING = 256
 _BITS = {"q8": 8, "q4": 4}
+_KV_BITS = {"q8": 8.5, "q4": 4.5}
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,17 +50,22 @@ class Estimate:
         return self.weights + self.kv + self.working + self.runtime
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Estimator:
     card: ModelCard
     engine: str
     device: Device
-    quantize: Quantization
     settings: ModelSettings
+
+    @property
+    def quantize(self) -> Quantization:
+        """An encoder is small, and its vectors are kept for long."""
+        converts = self.engine == "llamacpp" and not (self.card.quantized or self.card.pooling)
+        return self.settings.quantize or ("q8" if converts else "none")
 
     def estimate(self, sizes: Sizes) -> Estimate:
         footprint = self.card.footprint
-        weights = sum(self._loaded(*entry) for entry in self.card.weights.tensors.items())
+        weights = self._weights
         states = sizes.slots * footprint.recurrent_bytes
         tokenizer = footprint.vocabulary * _BYTES_PER_VOCABULARY_ENTRY
         if self.engine == "mlx":
@@ -68,7 +75,7 @@ class Estimator:
             kv, working = self._encoder(sizes) if self.card.pooling else self._llamacpp(sizes)
             runtime = _LLAMACPP_RUNTIME + tokenizer
         if self.device.dedicated:
-            parts = (weights - self._left_on_host(), kv + states)
+            parts = (weights - self._left_on_host, kv + states)
             weights, kv = (int(part * self._share_on_gpu()) for part in parts)
             return Estimate(weights, kv, working, _GPU_RUNTIME)
         saved = sizes.checkpoint_bytes + (self.settings.prefix_cache_ram or 0)
@@ -80,9 +87,19 @@ class Estimator:
         # MLX's window holds the last chunk of a prompt as well.
         cells = footprint.window + (sizes.step_tokens if self.engine == "mlx" else 0)
         window = min(cells, sizes.context) * footprint.window_bytes_per_token
-        return footprint.recurrent_bytes + window * self._float_bytes // 2
+        return footprint.recurrent_bytes + int(window * self._kv_scale)
+
+    @cached_property
+    def _weights(self) -> int:
+        return sum(self._loaded(*entry) for entry in self.card.weights.tensors.items())
 
     @property
+    def _kv_scale(self) -> float:
+        """KV's size, over that in 16 bits."""
+        kinds = (self.settings.kv_cache.keys, self.settings.kv_cache.values)
+        return sum(_KV_BITS.get(kind, 8 * self._float_bytes) for kind in kinds) / 32
+
+    @cached_property
     def _float_bytes(self) -> int:
         """MLX keeps KV and temporaries in the weights' own float type."""
         if self.engine != "mlx":
@@ -101,7 +118,7 @@ class Estimator:
         if self.settings.flash_attention is False:
             mask += 4 * footprint.heads * sizes.context
         logits = 2 * 4 * footprint.vocabulary * sizes.parallel
-        return kv, sizes.step_tokens * (activations + mask) + logits
+        return int(kv * self._kv_scale), sizes.step_tokens * (activations + mask) + logits
 
     def _encoder(self, sizes: Sizes) -> tuple[int, int]:
         """One pass may be as long as the KV room. Only a decoder that pools keeps KV."""
@@ -120,7 +137,7 @@ class Estimator:
         scores = size * 2 * footprint.heads * sizes.context
         logits = 4 * 4 * footprint.vocabulary * sizes.parallel
         # A cache grows by being copied, and the allocator is left with gaps.
-        return int(kv * size // 2 * _MLX_KV_SLACK), sizes.step_tokens * (
+        return int(kv * self._kv_scale * _MLX_KV_SLACK), sizes.step_tokens * (
             activations + scores
         ) + logits
 
@@ -137,6 +154,7 @@ class Estimator:
         layers = shape.get("block_count") or shape.get("num_hidden_layers") or 1
         return 1 if chosen is None else min(1.0, chosen / int(layers))
 
+    @cached_property
     def _left_on_host(self) -> int:
         """llama.cpp looks embeddings up on the CPU. Tied ones have a copy on the GPU as well."""
         tensors = {module_name(name): t for name, t in self.card.weights.tensors.items()}

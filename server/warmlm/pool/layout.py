@@ -4,10 +4,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from warmlm.pool.budget import Budget
 from warmlm.pool.estimate import Estimate, Estimator
+from warmlm.pool.machine import system_memory
 from warmlm.pool.sizing import choose_sizes
 from warmlm.settings import ModelSettings
 from warmlm.store.card import ModelCard
@@ -84,6 +83,7 @@ def lay_out(
         draft_tokens=settings.draft_tokens,
         spill_memory_bytes=_spill_memory(settings, estimator.device),
         spill_disk_bytes=storage.prefix_bytes,
+        kv_format=settings.kv_cache.format,
     )
     return Layout(estimator.card, estimator.device, budget, spec, estimate, adapter_bytes)
 
@@ -93,4 +93,4 @@ def _spill_memory(settings: ModelSettings, device: Device) -> int:
     if settings.prefix_cache_ram is not None:
         return int(settings.prefix_cache_ram)
     apart = device.dedicated and hasattr(os, "memfd_create")
-    return min(_SPILL_MEMORY, psutil.virtual_memory().total // 16) if apart else 0
+    return min(_SPILL_MEMORY, system_memory() // 16) if apart else 0

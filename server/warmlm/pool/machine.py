@@ -20,7 +20,7 @@ class Machine:
         self._chosen = budget
         self._devices: dict[Probe, Device] = {}
         self._probing = defaultdict[Probe, asyncio.Lock](asyncio.Lock)
-        self.budgets = {"system": Budget(budget or default_budget(_system_memory()))}
+        self.budgets = {"system": Budget(budget or default_budget(system_memory()))}
 
     async def device(self, engine: str, name: str) -> tuple[Device, Budget]:
         """Only a worker may import an engine, so one is started to ask, the first time."""
@@ -29,8 +29,8 @@ class Machine:
                 self._devices[probe] = await run_errand(probe, Device)
         device = self._devices[probe]
         if device.dedicated:
-            free = max(0, (device.memory_bytes or 0) - _GPU_RESERVE)
-            return device, self.budgets.setdefault(device.id, Budget(self._chosen or free))
+            own = Budget(self._chosen or gpu_budget(device.memory_bytes or 0))
+            return device, self.budgets.setdefault(device.id, own)
         system = self.budgets["system"]
         if device.memory_bytes and not self._chosen:
             system.total = min(system.total, device.memory_bytes)
@@ -42,7 +42,11 @@ def default_budget(memory: int) -> int:
     return max(memory // 2, memory - max(_SYSTEM_RESERVE, memory // 4))
 
 
-def _system_memory() -> int:
+def gpu_budget(free: int) -> int:
+    return max(0, free - _GPU_RESERVE)
+
+
+def system_memory() -> int:
     limits = [psutil.virtual_memory().total]
     for file in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):

@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from warmlm.errors import Conflict, ModelUnavailable, QueueFull
 from warmlm.pool.adapters import Choice, Registered
@@ -13,6 +12,7 @@ from warmlm.pool.blocking import off_loop
 from warmlm.pool.blueprint import Blueprint
 from warmlm.pool.residence import OpenModel, Residence
 from warmlm.pool.status import AdapterStatus, State, Status, Tally
+from warmlm.store.source import Source
 from warmlm_engines.protocol import Blend
 
 
@@ -73,9 +73,9 @@ class Model:
             residence.stop()
         await self._ended()
 
-    async def register(self, name: str, path: Path) -> None:
+    async def register(self, name: str, source: Source) -> None:
         """Add an adapter, or replace one. Requests that have begun keep the one they had."""
-        adapter = await off_loop(lambda: Registered(name, path))
+        adapter = await off_loop(lambda: Registered(name, source))
         await off_loop(lambda: self.blueprint.check_fit(adapter))
         self.adapters.add(adapter)
         self._sweep()
@@ -97,6 +97,7 @@ class Model:
             error=now.reason if now and now.state == "failed" else None,
             aliases=self.settings.aliases,
             pinned=self.settings.pinned,
+            use=layout.card.use if layout else None,
             engine=layout.spec.engine if layout else None,
             device=layout.device.name if layout else None,
             quantization=layout.quantization if layout else None,

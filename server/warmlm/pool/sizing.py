@@ -22,7 +22,10 @@ def choose_sizes(estimator: Estimator, settings: ModelSettings, room: int, *, al
     footprint = estimator.card.footprint
     trained = footprint.trained_context
     if settings.context and trained and settings.context > trained:
-        raise SettingsError(f"context is {settings.context}, but the model was made for {trained}")
+        raise SettingsError(
+            f"context is {settings.context}, but the model was made for {trained}; "
+            "with --config, each model can have its own"
+        )
     longest = min(trained or _USUAL_CONTEXT, _LONGEST_DEFAULT_CONTEXT)
     preset = estimator.card.presets.context
     longest = min(preset, trained or preset) if preset else longest
@@ -37,8 +40,7 @@ def choose_sizes(estimator: Estimator, settings: ModelSettings, room: int, *, al
             slots=settings.parallel + (_IDLE_SLOTS if footprint.rewinds else _COSTLY_IDLE_SLOTS),
             context=context,
             kv_tokens=settings.kv_tokens or max(context, shared),
-            step_tokens=settings.batch_tokens
-            or max(_step_tokens(estimator), 2 * settings.parallel),
+            step_tokens=settings.batch_tokens or max(step_tokens(estimator), 2 * settings.parallel),
         )
 
     def need(fitting: int) -> int:
@@ -57,20 +59,20 @@ def choose_sizes(estimator: Estimator, settings: ModelSettings, room: int, *, al
 
 def _for_encoder(estimator: Estimator, settings: ModelSettings, longest: int) -> Sizes:
     """An input that is longer than a step has a pass to itself."""
-    context, step_tokens = (
+    context, step = (
         settings.context or longest,
-        settings.batch_tokens or _step_tokens(estimator),
+        settings.batch_tokens or step_tokens(estimator),
     )
     return Sizes(
         parallel=settings.parallel,
-        slots=min(_INPUTS_PER_PASS, step_tokens),
+        slots=min(_INPUTS_PER_PASS, step),
         context=context,
-        kv_tokens=max(context, step_tokens),
-        step_tokens=step_tokens,
+        kv_tokens=max(context, step),
+        step_tokens=step,
     )
 
 
-def _step_tokens(estimator: Estimator) -> int:
+def step_tokens(estimator: Estimator) -> int:
     if estimator.engine != "mlx":
         return 1024 if estimator.device.dedicated else 512
     # A step cannot be cancelled, and MLX's CPU backend is slow.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from warmlm.pool.estimate import Estimate
+from warmlm.store.card import Use
 
 # "waiting" is for memory.
 State = Literal["unloaded", "waiting", "loading", "ready", "failed"]
@@ -11,7 +12,7 @@ State = Literal["unloaded", "waiting", "loading", "ready", "failed"]
 
 @dataclass(slots=True)
 class Tally:
-    """Since the server started. Only finished replies are counted."""
+    """Since the server started. Apart from `generated_tokens`, only finished replies count."""
 
     load_count: int = 0
     load_seconds: float | None = None
@@ -19,6 +20,11 @@ class Tally:
     cache_hits: int = 0
     prompt_tokens: int = 0
     cached_tokens: int = 0
+    generated_tokens: int = 0
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
+    # Loads that failed, and workers that died.
+    failures: int = 0
 
     def count_reply(self, prompt_tokens: int, cached_tokens: int) -> None:
         self.replies += 1
@@ -43,6 +49,7 @@ class Status:
     aliases: tuple[str, ...]
     pinned: bool
     # These are None until the model is on disk.
+    use: Use | None
     engine: str | None
     device: str | None
     quantization: str | None

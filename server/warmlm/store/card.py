@@ -71,6 +71,10 @@ class ModelCard:
     pooling: Pooling | None = None
 
     @property
+    def disk_bytes(self) -> int:
+        return sum(file.stat().st_size for file in {t.file for t in self.weights.tensors.values()})
+
+    @property
     def use(self) -> Use:
         """What it is best at. One that chats also completes text."""
         if self.pooling:

@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from warmlm.errors import SourceError
 from warmlm.store.hub_cache import write_receipt
+from warmlm.store.progress import WATCHER, Progress, Watcher
 
 _SHA256_DIGITS = 64
 
@@ -52,7 +53,14 @@ class Remote:
                     write_receipt(self.blob)
                     self._resume()
         # This links the blob into the snapshot, and fetches it first if we have not.
-        hf_hub_download(self.repository, self.name, revision=self.commit, cache_dir=storage.parent)
+        quiet: Any = partial(_Reporter, watcher, self) if (watcher := WATCHER.get()) else None
+        hf_hub_download(
+            self.repository,
+            self.name,
+            revision=self.commit,
+            cache_dir=storage.parent,
+            tqdm_class=quiet,
+        )
         if is_new:
             write_receipt(self.blob)
 
@@ -64,6 +72,8 @@ class Remote:
         self.blob.parent.mkdir(parents=True, exist_ok=True)
         # The library's own bar is silent in a log file, where a long download looks like a hang.
         progress: Any = partial(tqdm, mininterval=0.1 if sys.stderr.isatty() else 5)
+        if watcher := WATCHER.get():
+            progress = partial(_Reporter, watcher, self)
         with self._unfinished.open("a+b") as file:
             if file.tell() < self.size:
                 http_get(
@@ -81,3 +91,16 @@ class Remote:
             self._unfinished.unlink()
             raise SourceError(f"{self.name} arrived damaged and was discarded; try again")
         self._unfinished.rename(self.blob)
+
+
+class _Reporter(tqdm):  # type: ignore[type-arg]
+    """Takes the place of a progress bar."""
+
+    def __init__(self, watcher: Watcher, remote: Remote, initial: int = 0, **_: Any) -> None:
+        super().__init__(disable=True)
+        self._watcher, self._remote, self._done = watcher, remote, initial
+
+    def update(self, n: float | None = 1) -> None:
+        self._done += int(n or 0)
+        remote = self._remote
+        self._watcher(Progress(remote.repository, remote.name, self._done, remote.size))

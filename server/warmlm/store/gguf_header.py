@@ -37,15 +37,29 @@ def read_gguf_header(path: Path) -> tuple[dict[str, Any], dict[str, Stored]]:
                 raise SourceError(f"{path} has a damaged or cut-off GGUF header") from error
 
 
+def holds_gguf_header(start: bytes) -> bool:
+    """Whether more of a file would tell `read_gguf_header` nothing more."""
+    try:
+        _Walker(start).contents()
+    except struct.error:
+        return not start.startswith(b"GGUF")
+    except (KeyError, ArithmeticError, TypeError):
+        pass
+    return True
+
+
 class _Walker:
-    def __init__(self, data: mmap.mmap) -> None:
+    def __init__(self, data: mmap.mmap | bytes) -> None:
         self._data = data
         self._place = 0
 
-    def header(self, path: Path) -> tuple[dict[str, Any], dict[str, Stored]]:
+    def contents(self) -> tuple[dict[str, Any], list[tuple[int, str, int, tuple[int, ...]]]]:
         _magic, _version, tensor_count, count = self._take("IIQQ")
         values = {self._string(): self._value(*self._take("I")) for _ in range(count)}
-        table = sorted(self._tensor() for _ in range(tensor_count))
+        return values, sorted(self._tensor() for _ in range(tensor_count))
+
+    def header(self, path: Path) -> tuple[dict[str, Any], dict[str, Stored]]:
+        values, table = self.contents()
         start = self._place + -self._place % values.get("general.alignment", _DEFAULT_ALIGNMENT)
         # A tensor reaches to the next, so that a type's size need not be known.
         ends = [*(offset for offset, *_ in table[1:]), len(self._data) - start]

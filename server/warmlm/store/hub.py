@@ -1,7 +1,6 @@
 """Repositories on the Hugging Face hub, downloaded into its standard cache."""
 
 import logging
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from huggingface_hub import HfApi, constants, errors
 
 from warmlm.errors import SourceError
 from warmlm.store import hub_cache
+from warmlm.store.disk import Folder
 from warmlm.store.download import Remote
 from warmlm.store.hub_cache import Cached
 from warmlm.store.selection import ADAPTER_CONFIG, OPTIONAL, Repository, select_files
@@ -44,8 +44,7 @@ class Download:
         return f"{self.repository}: {size_text(self.size)} to download into {self.storage}"
 
     def check_disk(self) -> None:
-        existing = next(path for path in (self.storage, *self.storage.parents) if path.exists())
-        if (free := shutil.disk_usage(existing).free) < self.size:
+        if (free := Folder.at(self.storage).free_bytes) < self.size:
             raise SourceError(
                 f"{self.describe()}, where only {size_text(free)} is free. "
                 "Make room, or set HF_HUB_CACHE to a folder on another disk"
@@ -54,7 +53,7 @@ class Download:
     def run(self, *, announce: bool = True) -> Path:
         """Returns the model's GGUF file or folder."""
         commit = self.target.snapshot.name
-        with _explained(self.repository):
+        with explained(self.repository):
             if self.files:
                 self.check_disk()
                 if announce:
@@ -74,7 +73,7 @@ class Download:
 
 def plan_download(repository: Repository, *, update: bool = False) -> Download:
     """Once a model is cached, the hub is asked again only for an update."""
-    with _explained(repository.name):
+    with explained(repository.name):
         cached = hub_cache.find(repository)
         if cached and not update and (repository.quantization or cached.is_certain):
             return Download(repository.name, cached)
@@ -86,11 +85,15 @@ def plan_download(repository: Repository, *, update: bool = False) -> Download:
             raise
 
 
+def list_files(repository: str) -> tuple[str, list[str]]:
+    """The latest commit, and its files."""
+    listing = HfApi().model_info(repository, timeout=_LISTING_SECONDS)
+    return listing.sha or "main", [sibling.rfilename for sibling in listing.siblings or []]
+
+
 def _ask_the_hub(repository: Repository, cached: Cached | None) -> Download:
-    listing = HfApi().model_info(repository.name, timeout=_LISTING_SECONDS)
-    files = [sibling.rfilename for sibling in listing.siblings or []]
+    commit, files = list_files(repository.name)
     selection = select_files(repository, files)
-    commit = listing.sha or "main"
     storage = cached.snapshot.parents[1] if cached else hub_cache.storages(repository.name)[0]
     snapshot = storage / "snapshots" / commit
     needed = [name for name in selection.files if not (snapshot / name).exists()]
@@ -104,7 +107,7 @@ def _ask_the_hub(repository: Repository, cached: Cached | None) -> Download:
 
 
 @contextmanager
-def _explained(repository: str) -> Iterator[None]:
+def explained(repository: str) -> Iterator[None]:
     try:
         yield
     except (httpx2.HTTPError, OSError, ValueError) as error:

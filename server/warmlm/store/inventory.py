@@ -14,7 +14,6 @@ from warmlm.store.card import ModelCard, Use, read_card
 from warmlm.store.folders import Found, Place, find_in_folders
 from warmlm.store.gguf_header import read_gguf_header
 from warmlm.store.selection import is_adapter_folder
-from warmlm_engines.weights import Stored
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +88,7 @@ def _inspect(found: Found) -> Entry:
             return _of_model(entry, read_card(found.path))
         entry = replace(entry, kind="adapter")
         adapter = read_adapter(found.path).adapter
-        size = _size([delta.a for delta in adapter.deltas])
+        size = sum(file.stat().st_size for file in {delta.a.file for delta in adapter.deltas})
         return replace(entry, format=adapter.format, size_bytes=size)
     except (WarmlmError, OSError) as error:
         return replace(entry, problem=str(error))
@@ -106,7 +105,7 @@ def _of_model(entry: Entry, card: ModelCard) -> Entry:
         entry,
         format=card.format,
         quantization=card.precision,
-        size_bytes=_size(list(card.weights.tensors.values())),
+        size_bytes=card.disk_bytes,
         use=card.use,
         problem=None if _is_a_language_model(card) else "it is not a language model",
     )
@@ -116,7 +115,3 @@ def _is_a_language_model(card: ModelCard) -> bool:
     """The hub's cache also holds models of speech and of pictures."""
     classes = str(card.weights.metadata.get("architectures"))
     return card.use != "completion" or card.format == "gguf" or "ForCausalLM" in classes
-
-
-def _size(tensors: list[Stored]) -> int:
-    return sum(file.stat().st_size for file in {tensor.file for tensor in tensors})

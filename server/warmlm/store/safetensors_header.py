@@ -11,6 +11,11 @@ _LENGTH_BYTES = 8
 _LONGEST_HEADER = 100_000_000
 
 
+def holds_safetensors_header(start: bytes) -> bool:
+    length = int.from_bytes(start[:_LENGTH_BYTES], "little")
+    return not len(start) - _LENGTH_BYTES < length <= _LONGEST_HEADER
+
+
 def read_safetensors_header(path: Path) -> dict[str, Stored]:
     with path.open("rb") as file:
         length = int.from_bytes(file.read(_LENGTH_BYTES), "little")

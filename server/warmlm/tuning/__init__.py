@@ -1,1 +1,1 @@
-"""Measuring servers and machines."""
+"""Fitting models to a machine, and measuring servers."""

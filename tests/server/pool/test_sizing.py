@@ -24,7 +24,7 @@ def estimator(quantize="none", preset=None, **footprint):
     card = ModelCard(
         weights, "safetensors", False, "BF16", footprint, "", Sampling(), Presets(context=preset)
     )
-    return Estimator(card, "llamacpp", Device("CPU"), quantize, ModelSettings(source="x"))
+    return Estimator(card, "llamacpp", Device("CPU"), ModelSettings(source="x", quantize=quantize))
 
 
 def sizes(room, model=None, alone=True, **settings):

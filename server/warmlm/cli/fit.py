@@ -1,0 +1,68 @@
+"""`warmlm fit`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from warmlm.cli.terminal import AsJson, print_facts, print_json, print_table
+from warmlm.units import size_text
+
+
+def fit(
+    source: Annotated[str, typer.Argument(help="A model. Only its headers are fetched.")],
+    context: Annotated[
+        int | None, typer.Option(help="Tokens for each stream. Default: 8192, or the model's own.")
+    ] = None,
+    parallel: Annotated[int, typer.Option(help="Streams, each at the full context.")] = 1,
+    engine: Annotated[str | None, typer.Option(help="auto (default), llamacpp or mlx.")] = None,
+    quantize: Annotated[str | None, typer.Option(help="As for serve.")] = None,
+    kv_cache: Annotated[str | None, typer.Option(help="As for serve.")] = None,
+    memory_budget: Annotated[
+        str | None, typer.Option(envvar="WARMLM_MEMORY_BUDGET", help="Default: from the machine.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether a model fits this machine, before downloading it."""
+    from warmlm.settings import load_settings
+    from warmlm.tuning import fit as fitting
+
+    chosen = {"context": context, "parallel": parallel, "engine": engine}
+    chosen |= {"quantize": quantize, "kv_cache": kv_cache}
+    settings = load_settings(None, [source], {"memory_budget": memory_budget}, chosen)
+    report = fitting.fit(settings.models[source], settings.server.memory_budget)
+    if as_json:
+        print_json(asdict(report))
+        return
+    streams = f"{report.parallel} x {report.context} tokens"
+    room = size_text(abs(report.headroom_bytes))
+    lack = f"by {room}" if report.headroom_bytes < 0 else "the model is not made for that context"
+    print_facts(
+        [
+            ("Model", f"{source}, {report.quantization}, on {report.engine} ({report.device})"),
+            (
+                "On disk",
+                size_text(report.disk_bytes) + ("" if report.downloaded else " to download"),
+            ),
+            ("Weights", size_text(report.weights_bytes)),
+            ("KV", f"{size_text(report.kv_bytes)} for {streams}"),
+            ("Working memory", size_text(report.working_bytes)),
+            ("Total", f"{size_text(report.total_bytes)} of {size_text(report.budget_bytes)}"),
+            ("Fits", f"yes, with {room} of headroom" if report.fits else f"no, {lack}"),
+            (
+                "Largest context",
+                f"{report.largest_context} of the model's {report.trained_context}",
+            ),
+        ]
+    )
+    if len(report.quantizations) > 1:
+        print()
+        rows = (
+            (
+                f"--quantize {each.quantize}" if each.quantize else each.quantization,
+                *(size_text(each.disk_bytes), size_text(each.total_bytes)),
+                *("yes" if each.fits else "no", each.largest_context),
+            )
+            for each in report.quantizations
+        )
+        print_table(("QUANTISATION", "DISK", "MEMORY", "FITS", "LARGEST-CONTEXT"), rows)

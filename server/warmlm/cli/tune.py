@@ -1,0 +1,92 @@
+"""`warmlm tune`."""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from warmlm.cli.terminal import AsJson, print_json
+from warmlm.errors import SettingsError
+from warmlm.units import size_text
+
+if TYPE_CHECKING:
+    from warmlm.tuning.tune import Profile
+
+_UNTOUCHED = (
+    "No model was downloaded, and no server was started.",
+    "No system setting, such as a limit on GPU memory, was changed.",
+    "Other engines, their models and your clients' settings are as they were.",
+)
+
+
+def tune(
+    source: Annotated[str | None, typer.Argument(help="A model. Default: one is chosen.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(help="The file to write. Default: tuned.toml in WARMLM_HOME.")
+    ] = None,
+    parallel: Annotated[
+        int | None, typer.Option(min=1, max=128, help="Replies at once. Default: from the machine.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it differs.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Choose an engine, a model and settings for this machine, and write them to a file."""
+    from warmlm.settings import expand_home, home
+    from warmlm.store.preview import preview
+    from warmlm.store.source import parse_source
+    from warmlm.tuning import config_text, doctor
+    from warmlm.tuning import tune as choosing
+
+    given = (source, preview(parse_source(source))) if source else None
+    audit = doctor.audit()
+    tuning = choosing.tune(audit, given, parallel)
+    file = expand_home(output or home() / "tuned.toml").absolute()
+    _write(file, config_text.config_text(tuning).encode(), force=force)
+
+    storage = {"config": file, "downloads": audit.downloads.path, "home": audit.home.path}
+    commands = {
+        "start": f"warmlm serve --config {shlex.quote(str(file))}",
+        "test": "warmlm smoke",
+        "stop": "Ctrl-C, or kill with the server's process id",
+    }
+    if as_json:
+        print_json(
+            asdict(tuning) | {"storage": storage, "commands": commands, "untouched": _UNTOUCHED}
+        )
+        return
+    profiles = {
+        "chat": _describe(tuning.chat),
+        "quality": _describe(tuning.quality),
+        "why": tuning.why,
+    }
+    sections = {
+        f"Engine: {tuning.engine} on {tuning.device}": tuning.engines,
+        f"Models, within {size_text(tuning.budget_bytes)}": profiles,
+        "Storage": storage,
+        "Commands": commands,
+    }
+    for title, facts in sections.items():
+        width = max(map(len, facts))
+        print(title, *(f"  {key:{width}}  {value}" for key, value in facts.items()), "", sep="\n")
+    print("Risks", *(f"  {risk}" for risk in tuning.risks), "", sep="\n")
+    print("Not touched", *(f"  {line}" for line in _UNTOUCHED), sep="\n")
+
+
+def _describe(profile: "Profile") -> str:
+    quantized = f" at {profile.quantization}" if profile.quantize else ""
+    return (
+        f"{profile.source}{quantized}: {size_text(profile.memory_bytes)}, context "
+        f"{profile.context}, {profile.parallel} at once, {profile.kv_cache} KV"
+    )
+
+
+def _write(file: Path, text: bytes, *, force: bool) -> None:
+    try:
+        if file.exists() and file.read_bytes() != text and not force:
+            raise SettingsError(f"{file} exists and differs; add --force, or give another --output")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(text)
+    except OSError as error:
+        raise SettingsError(f"cannot write {file}: {error.strerror}") from error

@@ -1,0 +1,80 @@
+"""A tuning as a configuration file, with the reason for each value."""
+
+import json
+from collections.abc import Iterable
+
+from warmlm.settings import expand_home
+from warmlm.tuning.tune import Profile, Tuning
+from warmlm.units import size_text
+
+# A key, its value, and a comment.
+_Line = tuple[str, object, str]
+
+
+def config_text(tuning: Tuning) -> str:
+    reserve = size_text(tuning.reserve_bytes)
+    server = [
+        ("memory_budget", _size(tuning.budget_bytes), f"Leaves {reserve} for everything else."),
+        (
+            "prefix_cache_disk",
+            _size(tuning.prefix_disk_bytes),
+            "Long prompts are saved, so that a restart does not read them again. 0 turns that off.",
+        ),
+    ]
+    on_demand = [
+        ("preload", False, "It loads at its first request, in place of chat if both do not fit."),
+        ("idle_timeout", "10m", "Its memory is given back after this long unused."),
+    ]
+    return "\n".join(
+        [
+            f"# Written by `warmlm tune` for {json.dumps(tuning.device)}.\n",
+            _table("server", server),
+            "# For every day, and for requests that name no model.",
+            _table("models.chat", _model(tuning, tuning.chat)),
+            '# Slower and better. Requests choose it with "model": "quality".',
+            _table("models.quality", [*_model(tuning, tuning.quality), *on_demand]),
+        ]
+    )
+
+
+def _model(tuning: Tuning, profile: Profile) -> list[_Line]:
+    path = expand_home(profile.source)
+    source = str(path.absolute()) if path.exists() else profile.source
+    sizes = f"{size_text(profile.disk_bytes)} on disk, {size_text(profile.memory_bytes)} in memory"
+    lines: list[_Line] = [
+        ("source", source, f"About {sizes}."),
+        ("engine", tuning.engine, ""),
+        (
+            "device",
+            "gpu" if tuning.on_gpu else None,
+            "Refuse to start rather than crawl on the CPU.",
+        ),
+        ("quantize", profile.quantize, "none, q8 or q4."),
+        ("context", profile.context, "The longest request: prompt and reply."),
+        ("parallel", profile.parallel, "Replies made at once."),
+        ("queue", profile.queue, "Requests that may wait; more get a 429."),
+        (
+            "kv_tokens",
+            profile.kv_tokens,
+            "The room that running requests and cached prompts share.",
+        ),
+        ("batch_tokens", profile.batch_tokens, "More reads prompts faster, and takes more memory."),
+        (
+            "kv_cache",
+            profile.kv_cache,
+            "f16, q8 or q4. Quantised KV saves memory and may cost speed.",
+        ),
+    ]
+    return [line for line in lines if line[1] is not None]
+
+
+def _table(name: str, lines: Iterable[_Line]) -> str:
+    written = (
+        (f"# {comment}\n" if comment else "") + f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
+        for key, value, comment in lines
+    )
+    return f"[{name}]\n{''.join(written)}"
+
+
+def _size(size: int) -> str:
+    return f"{-(-size // 10**6)}MB" if size % 10**9 else f"{size // 10**9}GB"

@@ -1,0 +1,194 @@
+"""Choosing an engine, models and their sizes for a machine: one for speed and one for quality."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from warmlm.errors import SettingsError
+from warmlm.pool.engine_choice import choose_engine
+from warmlm.pool.estimate import Estimator
+from warmlm.pool.sizing import step_tokens
+from warmlm.settings import KvCache, ModelSettings
+from warmlm.store.preview import Preview
+from warmlm.tuning.catalogue import CATALOGUE
+from warmlm.tuning.doctor import Audit
+from warmlm.tuning.fit import USUAL_CONTEXT, Build, builds_of
+from warmlm.tuning.temper import Temper, temper_of, verdicts, vllm_is_better
+from warmlm.units import size_text
+from warmlm_engines.protocol import KvType, Quantization
+
+_SHORTEST_CONTEXT = 2048
+_AGENT_CONTEXT = 32_768
+_MOST_PREFIX_DISK = 10**10
+# The quality profile may be this much slower.
+_PATIENCE = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    source: str
+    quantization: str
+    quantize: Quantization | None
+    context: int
+    parallel: int
+    queue: int
+    kv_tokens: int
+    batch_tokens: int
+    kv_cache: KvType
+    disk_bytes: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Tuning:
+    engine: str
+    device: str
+    on_gpu: bool
+    why: str
+    engines: Mapping[str, str]
+    recommends_vllm: bool
+    budget_bytes: int
+    # What the budget leaves to the system and other programs.
+    reserve_bytes: int
+    prefix_disk_bytes: int
+    chat: Profile
+    quality: Profile
+    risks: tuple[str, ...]
+
+
+def tune(audit: Audit, given: tuple[str, Preview] | None, parallel: int | None = None) -> Tuning:
+    temper = temper_of(audit)
+    parallel = parallel or temper.parallel
+    has_mlx = audit.hardware.is_apple_silicon and audit.engines["mlx"].version is not None
+    if given:
+        everyday, finer = _of_source(*given, temper, has_mlx=has_mlx)
+    else:
+        everyday, finer = _of_catalogue("mlx" if has_mlx else "llamacpp", temper)
+    build, chat = _everyday(everyday, temper, parallel)
+    better = finer[: finer.index(build) + 1]
+    least = min(USUAL_CONTEXT, chat.context)
+    quality = next(
+        _profiles(better, temper.budget, 1, least, _AGENT_CONTEXT, ["f16"]), (build, chat)
+    )[1]
+    memory = temper.device.memory_bytes if temper.device.dedicated else audit.hardware.memory_bytes
+    return Tuning(
+        engine=build.estimator.engine,
+        device=temper.device.name,
+        on_gpu=temper.device.memory_bytes is not None,
+        why=temper.why,
+        engines=verdicts(audit, build.estimator.engine, parallel),
+        recommends_vllm=vllm_is_better(audit, parallel),
+        budget_bytes=temper.budget,
+        reserve_bytes=(memory or 0) - temper.budget,
+        prefix_disk_bytes=min(_MOST_PREFIX_DISK, audit.home.free_bytes // 10**10 * 10**9),
+        chat=chat,
+        quality=quality,
+        risks=tuple(_risks(audit, chat, quality, given)),
+    )
+
+
+def _of_catalogue(engine: str, temper: Temper) -> tuple[list[Build], list[Build]]:
+    """The candidates for each profile, the best first. Every day, 4 bits will do."""
+    builds = {known: list(known.builds(engine, temper.device)) for known in reversed(CATALOGUE)}
+    everyday = [own[0] for known, own in builds.items() if known.active <= temper.active]
+    patient = (own for known, own in builds.items() if known.active <= _PATIENCE * temper.active)
+    return everyday, [build for own in patient for build in reversed(own)]
+
+
+def _of_source(
+    source: str, seen: Preview, temper: Temper, *, has_mlx: bool
+) -> tuple[list[Build], list[Build]]:
+    """Every day, the build that was named, or for a checkpoint 8 bits; or else a smaller one."""
+    if seen.card.pooling:
+        raise SettingsError(
+            f"{source} is for {seen.card.use}, and needs no tuning; serve it as it is"
+        )
+    settings = ModelSettings(source=source, quantize=None if seen.card.quantized else "q8")
+    engine = choose_engine(seen.card, settings, apple_silicon=has_mlx)
+    own = Build(source, Estimator(seen.card, engine, temper.device, settings), seen.disk_bytes)
+
+    def size(build: Build) -> int:
+        return build.need(min(_SHORTEST_CONTEXT, own.trained_context), 1).weights
+
+    builds = sorted(builds_of(own, seen), key=size, reverse=True)
+    return [build for build in builds if size(build) <= size(own)], builds
+
+
+def _everyday(builds: Sequence[Build], temper: Temper, parallel: int) -> tuple[Build, Profile]:
+    """It gives up its share of the budget, and then its context, only if nothing fits."""
+    quantizes_kv = builds[0].estimator.engine == "llamacpp"
+    kinds: list[KvType] = ["f16", "q8"] if quantizes_kv else ["f16"]
+    context = temper.context
+    for room, least in (
+        (int(temper.budget * temper.share), context),
+        (temper.budget, min(context, USUAL_CONTEXT)),
+        (temper.budget, _SHORTEST_CONTEXT),
+    ):
+        for found in _profiles(builds, room, parallel, least, context, kinds):
+            return found
+    need = builds[-1].need(
+        min(_SHORTEST_CONTEXT, builds[-1].trained_context), parallel, _SHORTEST_CONTEXT
+    )
+    raise SettingsError(
+        f"{builds[-1].source} needs {size_text(need.total)} even at {builds[-1].quantization}, and "
+        f"this machine can give {size_text(temper.budget)}; "
+        "choose a smaller model, or lower --parallel"
+    )
+
+
+def _profiles(
+    builds: Iterable[Build],
+    room: int,
+    parallel: int,
+    least: int,
+    most: int,
+    kinds: Sequence[KvType],
+) -> Iterator[tuple[Build, Profile]]:
+    """Those that fit: the better build first, then the longer context, then the finer KV."""
+    for build in builds:
+        longest = min(most, build.trained_context)
+        halved = (longest >> n for n in range(longest.bit_length()))
+        for context in (each for each in halved if each >= min(least, longest)):
+            for kind in kinds:
+                typed = build.having(kv_cache=KvCache(keys=kind, values=kind))
+                for kv_tokens in (context * streams for streams in range(parallel, 0, -1)):
+                    if (need := typed.need(context, parallel, kv_tokens).total) <= room:
+                        yield build, _profile(typed, context, parallel, kv_tokens, need)
+
+
+def _profile(build: Build, context: int, parallel: int, kv_tokens: int, need: int) -> Profile:
+    estimator = build.estimator
+    return Profile(
+        source=build.source,
+        quantization=build.quantization,
+        quantize=None if estimator.card.quantized else estimator.quantize,
+        context=context,
+        parallel=parallel,
+        queue=8 * parallel,
+        kv_tokens=kv_tokens,
+        batch_tokens=max(step_tokens(estimator), 2 * parallel),
+        kv_cache=estimator.settings.kv_cache.keys,
+        disk_bytes=build.disk_bytes,
+        memory_bytes=need,
+    )
+
+
+def _risks(
+    audit: Audit, chat: Profile, quality: Profile, given: tuple[str, Preview] | None
+) -> Iterator[str]:
+    for problem in audit.problems:
+        yield " Run: ".join(filter(None, [problem.text, problem.fix]))
+    if given is None:
+        yield f"The sizes are estimates. `warmlm fit {chat.source}` reads the real files."
+    if not (given and given[1].downloaded) and chat.disk_bytes > audit.downloads.free_bytes:
+        yield f"{audit.downloads.path} has no room for the {size_text(chat.disk_bytes)} download."
+    if chat.kv_cache != "f16":
+        yield "The KV cache is quantised, which saves memory and may cost speed."
+    if chat.context < _AGENT_CONTEXT:
+        yield f"A context of {chat.context} tokens will do for chat, but not for a coding agent."
+    if (quality.source, quality.quantization) == (chat.source, chat.quantization):
+        yield "No better build fits, so the quality profile differs only in its context and KV."
+    if audit.hardware.laptop:
+        yield "A laptop is slower on its battery, and when it is hot."
+    if audit.hardware.is_apple_silicon:
+        yield "warmlm has not been run on Metal. Check it with `warmlm smoke`."
+    yield "Speed was not measured, and other programs may need more than the reserve."
