@@ -1,1 +1,53 @@
-"""warmlm keeps local models warm behind the OpenAI API."""
+"""warmlm keeps local models warm, behind the OpenAI API or in your own program."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from warmlm.errors import (
+    ContextOverflow,
+    InvalidRequest,
+    ModelUnavailable,
+    QueueFull,
+    SettingsError,
+    UnknownModel,
+    WarmlmError,
+)
+
+if TYPE_CHECKING:
+    from warmlm.library import Options, Pool
+    from warmlm.library.stream import Piece, Reply, Stream, ToolCall
+    from warmlm.pool.status import Status
+    from warmlm.store.progress import Progress
+
+__all__ = [
+    "ContextOverflow",
+    "InvalidRequest",
+    "ModelUnavailable",
+    "Options",
+    "Piece",
+    "Pool",
+    "Progress",
+    "QueueFull",
+    "Reply",
+    "SettingsError",
+    "Status",
+    "Stream",
+    "ToolCall",
+    "UnknownModel",
+    "WarmlmError",
+]
+
+# Imported on first use, so that the command starts fast.
+_MODULES = {
+    **dict.fromkeys(("Options", "Pool"), "library"),
+    **dict.fromkeys(("Piece", "Reply", "Stream", "ToolCall"), "library.stream"),
+    "Status": "pool.status",
+    "Progress": "store.progress",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'warmlm' has no attribute {name!r}")
+        return getattr(import_module(f"warmlm.{_MODULES[name]}"), name)

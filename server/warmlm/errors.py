@@ -46,6 +46,18 @@ class UnknownAdapter(UnknownModel):
     pass
 
 
+class Unauthorized(WarmlmError):
+    pass
+
+
+class NotJson(WarmlmError):
+    pass
+
+
+class TooLarge(WarmlmError):
+    pass
+
+
 class Forbidden(WarmlmError):
     pass
 

@@ -38,10 +38,12 @@ def bare_machine(folder):
     return {"HOME": folder, "HF_HUB_CACHE": folder / "hf", "OLLAMA_MODELS": folder / "ollama"}
 
 
-def warmlm(*arguments, home, **variables):
+def warmlm(*arguments, home, input="", **variables):
     command = [sys.executable, "-m", "warmlm", *map(str, arguments)]
     env = environment(home, **variables)
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    return subprocess.run(
+        command, env=env, input=input, capture_output=True, text=True, timeout=120
+    )
 
 
 def scripted_plugin(folder):

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import asdict
 
+import psutil
 from fastapi import APIRouter, Request
 from pydantic import ConfigDict, Field
 
@@ -10,8 +11,12 @@ from warmlm.api.connection import while_connected
 from warmlm.api.wire import Json, Wire
 from warmlm.errors import InvalidRequest, SourceError
 from warmlm.pool import Pool
+from warmlm.pool.blocking import off_loop
+from warmlm.pool.machine import system_memory
 from warmlm.pool.model import Model
 from warmlm.settings import ADAPTER_NAME
+from warmlm.store import hub_cache
+from warmlm.store.disk import Folder
 
 
 class _Registration(Wire):
@@ -22,9 +27,20 @@ class _Registration(Wire):
 
 
 def admin_routes(pool: Pool) -> APIRouter:
-    routes = APIRouter(prefix="/admin/models")
+    routes = APIRouter(prefix="/admin")
 
-    @routes.get("")
+    @routes.get("/machine")
+    async def describe_machine() -> Json:
+        total = system_memory()
+        available = min(total, psutil.virtual_memory().available)
+        memory = {"total_bytes": total, "available_bytes": available}
+        return {
+            "home": Folder.at(pool.home),
+            "downloads": Folder.at((await off_loop(hub_cache.caches))[0]),
+            "memory": memory | {"swap_bytes": psutil.swap_memory().used},
+        }
+
+    @routes.get("/models")
     async def list_models() -> Json:
         models = await asyncio.gather(*map(_status, pool))
         memory = {
@@ -33,22 +49,22 @@ def admin_routes(pool: Pool) -> APIRouter:
         }
         return {"memory": memory, "models": models}
 
-    @routes.get("/{name:path}")
+    @routes.get("/models/{name:path}")
     async def retrieve_model(name: str) -> Json:
         return await _status(pool.get(name))
 
-    @routes.post("/{name:path}/load")
+    @routes.post("/models/{name:path}/load")
     async def load(name: str, request: Request) -> Json:
         await request.body()
         await while_connected(request.receive, pool.get(name).load())
         return await _status(pool.get(name))
 
-    @routes.post("/{name:path}/unload")
+    @routes.post("/models/{name:path}/unload")
     async def unload(name: str) -> Json:
         await pool.get(name).unload()
         return await _status(pool.get(name))
 
-    @routes.post("/{name:path}/adapters")
+    @routes.post("/models/{name:path}/adapters")
     async def register_adapter(name: str, request: Request) -> Json:
         body = _Registration.parse(await request.body())
         try:
@@ -57,7 +73,7 @@ def admin_routes(pool: Pool) -> APIRouter:
             raise InvalidRequest(str(error), "path") from error
         return await _status(pool.get(name))
 
-    @routes.delete("/{name:path}/adapters/{adapter}")
+    @routes.delete("/models/{name:path}/adapters/{adapter}")
     async def remove_adapter(name: str, adapter: str) -> Json:
         pool.get(name).unregister(adapter)
         return await _status(pool.get(name))

@@ -2,36 +2,49 @@
 
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp
 
 from warmlm.api.admin import admin_routes
 from warmlm.api.anthropic import anthropic_routes
 from warmlm.api.chat_completions import chat_routes
 from warmlm.api.completions import completion_routes
 from warmlm.api.encoding import encoding_routes
+from warmlm.api.guard import Guard, is_trusted
+from warmlm.api.journal import Journal
+from warmlm.api.metrics import Metrics
 from warmlm.api.models import model_routes
+from warmlm.api.page import page_routes
 from warmlm.api.refusal import refusal
 from warmlm.api.responses import response_routes
 from warmlm.chat.reply import Replier
 from warmlm.errors import WarmlmError
 from warmlm.pool import Pool
+from warmlm.settings import ServerSettings
 
 
-def create_app(pool: Pool) -> FastAPI:
-    app = FastAPI(openapi_url=None)
-    replier = Replier(pool)
+def create_app(pool: Pool, settings: ServerSettings, *, on_loopback: bool) -> ASGIApp:
+    app = FastAPI(title="warmlm", docs_url=None, redoc_url=None)
+    replier, metrics = Replier(pool), Metrics(pool)
     for expected in (WarmlmError, HTTPException, ClientDisconnect):
         app.add_exception_handler(expected, refusal)
 
     @app.get("/health")
-    async def health() -> dict[str, Any]:
+    async def health(request: Request) -> dict[str, Any]:
         states = {model.name: model.state for model in pool}
-        return {"status": "degraded" if "failed" in states.values() else "ok", "models": states}
+        status = {"status": "degraded" if "failed" in states.values() else "ok"}
+        return status | ({"models": states} if is_trusted(request) else {})
 
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def prometheus() -> Response:
+        return Response(await metrics.text(), media_type="text/plain; version=0.0.4")
+
+    app.include_router(page_routes())
     for conversing in (chat_routes, response_routes, anthropic_routes):
         app.include_router(conversing(pool, replier))
     for routes in (completion_routes, encoding_routes, model_routes, admin_routes):
         app.include_router(routes(pool))
-    return app
+    return Journal(Guard(app, settings, on_loopback=on_loopback), metrics)

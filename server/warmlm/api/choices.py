@@ -48,13 +48,14 @@ class Choices(ABC):
         self, request: Request, events: AsyncGenerator[ReplyEvent], stream: StreamOptions | None
     ) -> Response:
         if stream:
-            chunks = self._chunks(events, stream)
+            chunks = _frames(self.chunks(events, stream))
             return EventStream(chunks, lambda: _HEARTBEAT, lambda e: event(error_body(e)[1]))
         return json_response(await while_connected(request.receive, self._collect(events)))
 
-    async def _chunks(
+    async def chunks(
         self, events: AsyncGenerator[ReplyEvent], stream: StreamOptions
-    ) -> AsyncGenerator[bytes]:
+    ) -> AsyncGenerator[list[Json]]:
+        """The chunks of each event that makes any, and of the start even if it makes none."""
         # The last finish waits for the summary, to carry the timings if no usage chunk will.
         unfinished, last = self._count, {}
         async with aclosing(events):
@@ -73,8 +74,7 @@ class Choices(ABC):
                     case Summary() as summary:
                         chunks = [last | reports.timings(summary)]
                 if chunks or isinstance(reply_event, Started):
-                    yield b"".join(map(event, chunks))
-        yield b"data: [DONE]\n\n"
+                    yield chunks
 
     async def _collect(self, events: AsyncGenerator[ReplyEvent]) -> Json:
         deltas: list[list[Delta]] = [[] for _ in range(self._count)]
@@ -94,3 +94,10 @@ class Choices(ABC):
 
     def _chunk(self, choice: Json) -> Json:
         return {**self._head, "choices": [choice]}
+
+
+async def _frames(batches: AsyncGenerator[list[Json]]) -> AsyncGenerator[bytes]:
+    async with aclosing(batches):
+        async for chunks in batches:
+            yield b"".join(map(event, chunks))
+    yield b"data: [DONE]\n\n"

@@ -1,22 +1,24 @@
 """`POST /v1/completions`."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Field
+from pydantic import AliasChoices, BeforeValidator, Field
 
 from warmlm.api import reports
 from warmlm.api.choices import Choices
 from warmlm.api.generation_fields import MINUS_ONE_IS_NONE, GenerationFields, StreamOptions
+from warmlm.api.journal import entry_of
 from warmlm.api.prompts import Prompts
 from warmlm.api.wire import Json
 from warmlm.chat.completion import complete
-from warmlm.chat.events import Delta, Started
+from warmlm.chat.events import Delta, ReplyEvent, Started
 from warmlm.chat.generation import Options
 from warmlm.errors import InvalidRequest
 from warmlm.pool import Pool
+from warmlm.pool.model import Model
 from warmlm_engines.protocol import Logprob
 
 _MOST_CHOICES = 2048
@@ -26,6 +28,8 @@ class CompletionRequest(GenerationFields):
     not_built = {
         **GenerationFields.not_built,
         "response_format": ({"type": "text"},),
+        "top_logprobs": (0,),
+        "prompt_logprobs": (),
         "tools": ([],),
     }
 
@@ -35,13 +39,21 @@ class CompletionRequest(GenerationFields):
     stream_options: StreamOptions = StreamOptions()
     n: int = Field(1, ge=1, le=128)
     best_of: int | None = None
-    max_tokens: Annotated[Annotated[int, Field(ge=0)] | None, MINUS_ONE_IS_NONE] = None
-    logprobs: int | None = Field(None, ge=0, le=20)
+    max_tokens: Annotated[Annotated[int, Field(ge=0)] | None, MINUS_ONE_IS_NONE] = Field(
+        None, validation_alias=AliasChoices("max_tokens", "max_completion_tokens")
+    )
+    logprobs: Annotated[
+        Annotated[int, Field(ge=0, le=20)] | None,
+        BeforeValidator(lambda v: None if v is False else v),
+    ] = None
+
+    def events(self, model: Model, options: Options) -> AsyncGenerator[ReplyEvent]:
+        return complete(model, self.prompt, None if self.echo else self.suffix, options)
 
     def options(self) -> Options:
         if self.best_of not in (None, self.n):
             raise InvalidRequest("best_of is not supported, unless it equals n.", "best_of")
-        if self.echo and self.suffix is not None:
+        if self.echo and self.suffix:
             raise InvalidRequest("echo cannot be used with suffix.", "echo")
         if self.n * len(self.prompt) > _MOST_CHOICES:
             raise InvalidRequest(f"n times the prompts may be at most {_MOST_CHOICES}.", "n")
@@ -57,9 +69,9 @@ def completion_routes(pool: Pool) -> APIRouter:
     async def create_completion(request: Request) -> Response:
         body = CompletionRequest.parse(await request.body())
         model, options, name = body.route(pool)
-        events = complete(model, body.prompt, body.suffix, options)
+        events = entry_of(request).watch(model.name, body.events(model, options))
         stream = body.stream_options if body.stream else None
-        return await _TextChoices(name, body).respond(request, events, stream)
+        return await TextChoices(name, body).respond(request, events, stream)
 
     return routes
 
@@ -73,7 +85,7 @@ class _Transcript:
         # Nothing comes before a prompt's first token, so it has no probability.
         self.unscored = list(pieces[:1])
         # The tokens may begin with more than the text, such as BOS.
-        self._offset = len(self.echo) - len(spelled) if pieces else len(prompt or "")
+        self._offset = min(0, len(self.echo) - len(spelled)) if pieces else len(prompt or "")
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def logprobs(self, entries: Sequence[Logprob]) -> Json:
@@ -93,7 +105,7 @@ class _Transcript:
         return start
 
 
-class _TextChoices(Choices):
+class TextChoices(Choices):
     id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
 
     def __init__(self, model_name: str, body: CompletionRequest) -> None:

@@ -2,23 +2,35 @@
 
 import base64
 import uuid
-from typing import Annotated, Literal
+from collections.abc import Coroutine
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import AliasChoices, Field
 
 from warmlm.api.connection import while_connected
+from warmlm.api.journal import entry_of
 from warmlm.api.prompts import Prompts
 from warmlm.api.wire import Json, Wire, json_response, string_as
 from warmlm.chat.encoding import Encoded, embed, floats, rerank
 from warmlm.pool import Pool
+from warmlm.pool.model import Model
+from warmlm.store.card import Use
 
 
 class _EncodingFields(Wire):
-    not_built = dict.fromkeys(("truncate_prompt_tokens", "max_tokens_per_doc", "adapter"), ([],))
+    not_built = {
+        **dict.fromkeys(("truncate_prompt_tokens", "max_tokens_per_doc"), ()),
+        **dict.fromkeys(("adapter", "adapters", "lora"), ([],)),
+        "normalize": (True,),
+        "rank_fields": (["text"],),
+    }
 
-    model: str = "default"
+    model: str | None = None
     truncate: bool = Field(False, validation_alias=AliasChoices("truncate", "truncation"))
+
+    async def route(self, pool: Pool, use: Use) -> Model:
+        return await pool.first_for(use) if self.model is None else pool.get(self.model)
 
 
 class EmbeddingRequest(_EncodingFields):
@@ -44,9 +56,9 @@ def encoding_routes(pool: Pool) -> APIRouter:
     @routes.post("/v1/embeddings")
     async def create_embedding(request: Request) -> Response:
         body = EmbeddingRequest.parse(await request.body())
-        model = pool.get(body.model)
+        model = await body.route(pool, "embeddings")
         work = embed(model, body.input, body.dimensions, truncate=body.truncate)
-        encoded = await while_connected(request.receive, work)
+        encoded = await _awaited(request, model, work)
         write = floats if body.encoding_format == "float" else base64.b64encode
         data = [
             {"object": "embedding", "index": index, "embedding": write(vector)}
@@ -61,9 +73,10 @@ def encoding_routes(pool: Pool) -> APIRouter:
     @routes.post("/v2/rerank", include_in_schema=False)
     async def rerank_documents(request: Request) -> Response:
         body = RerankRequest.parse(await request.body())
-        model, texts = pool.get(body.model), [document.text for document in body.documents]
+        model = await body.route(pool, "rerank")
+        texts = [document.text for document in body.documents]
         work = rerank(model, body.query, texts, truncate=body.truncate)
-        encoded = await while_connected(request.receive, work)
+        encoded = await _awaited(request, model, work)
         scores = [floats(vector)[0] for vector in encoded.vectors]
         results = [
             {"index": index, "relevance_score": scores[index]}
@@ -74,6 +87,14 @@ def encoding_routes(pool: Pool) -> APIRouter:
         return json_response({**head, "results": results, **_usage(encoded)})
 
     return routes
+
+
+async def _awaited(request: Request, model: Model, work: Coroutine[Any, Any, Encoded]) -> Encoded:
+    entry = entry_of(request)
+    entry.model = model.name
+    encoded = await while_connected(request.receive, work)
+    entry.encoded_tokens = encoded.tokens
+    return encoded
 
 
 def _usage(encoded: Encoded) -> Json:

@@ -6,12 +6,14 @@ from starlette.responses import JSONResponse, Response
 
 from warmlm.api import anthropic, openai_errors
 from warmlm.api.anthropic import errors as anthropic_errors
+from warmlm.api.journal import entry_of
 from warmlm.errors import QueueFull
 
 
 async def refusal(request: Request, error: Exception) -> Response:
     path = request.scope["path"]
     errors = anthropic_errors if path.startswith(anthropic.PREFIX) else openai_errors
+    entry_of(request).fail(error)
     status, body = errors.error_body(error)
     if isinstance(error, HTTPException):
         body["error"]["message"] += f": {request.method} {path}"

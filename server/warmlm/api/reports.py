@@ -1,6 +1,7 @@
 """What several wire formats report in the same shape."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 
 from warmlm.api.wire import Json
 from warmlm.chat.events import Started, Summary
@@ -11,7 +12,7 @@ _LOWEST_LOGPROB = -9999.0
 
 
 def relaxed(started: Started) -> Json:
-    return {"relaxed": started.relaxed} if started.relaxed else {}
+    return {"relaxed": [asdict(each) for each in started.relaxed]} if started.relaxed else {}
 
 
 def finish(ending: Ending | None) -> Json:

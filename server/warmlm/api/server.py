@@ -1,37 +1,38 @@
 """Listening on a socket, with the pool alive for as long as that lasts."""
 
 import asyncio
-import logging
 import socket
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from warmlm.api.app import create_app
+from warmlm.api.banner import Banner
+from warmlm.api.guard import is_loopback
 from warmlm.errors import ModelUnavailable, SettingsError
 from warmlm.pool import Pool
 from warmlm.settings import ServerSettings
 
 _DRAIN_SECONDS = 2
 
-_log = logging.getLogger(__name__)
-
 
 class _Server(uvicorn.Server):
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, app: ASGIApp, pool: Pool, banner: Banner) -> None:
         super().__init__(
             uvicorn.Config(
-                create_app(pool),
+                app,
                 loop="uvloop",
                 http="httptools",
                 ws="none",
                 lifespan="off",
                 log_level="warning",
                 access_log=False,
+                proxy_headers=False,
                 timeout_graceful_shutdown=2 * _DRAIN_SECONDS,
             )
         )
         self.none_loaded = False
-        self._pool = pool
+        self._pool, self._banner = pool, banner
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
@@ -46,26 +47,35 @@ class _Server(uvicorn.Server):
         await draining
 
     async def _load(self) -> None:
+        await self._banner.show(self._pool)
         if not await self._pool.preload():
             self.none_loaded = self.should_exit = True
 
 
 def serve(pool: Pool, settings: ServerSettings) -> None:
     """Serve until interrupted, while the models load behind the open port."""
-    server = _Server(pool)
-    with _listen(settings) as listener:
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        _log.info("serving on http://%s:%d/v1", host, listener.getsockname()[1])
+    with _bind(settings) as listener:
+        address, port, *_ = listener.getsockname()
+        if not (is_loopback(address) or settings.api_key):
+            raise SettingsError(
+                f"on {settings.host}, other machines could use this server; "
+                "set WARMLM_API_KEY or api_key, or keep to 127.0.0.1"
+            )
+        app = create_app(pool, settings, on_loopback=is_loopback(address))
+        listener.listen()
+        server = _Server(app, pool, Banner(settings, port))
         server.run([listener])
     if server.none_loaded:
         raise ModelUnavailable("no model could be loaded")
 
 
-def _listen(settings: ServerSettings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+def _bind(settings: ServerSettings) -> socket.socket:
+    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
-        return socket.create_server((settings.host, settings.port), family=family)
-    except OSError as error:
-        raise SettingsError(
-            f"cannot listen on {settings.host}:{settings.port}: {error.strerror}"
-        ) from error
+        listener.bind((settings.host, settings.port))
+    except (OSError, TypeError) as error:
+        listener.close()
+        cause = getattr(error, "strerror", error)
+        raise SettingsError(f"cannot listen on {settings.host}:{settings.port}: {cause}") from error
+    return listener

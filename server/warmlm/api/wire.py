@@ -46,8 +46,9 @@ class Wire(BaseModel):
             param = _param(problem["loc"])
             reason = problem["msg"].removeprefix("Value error, ")
             if isinstance(cause := problem.get("ctx", {}).get("error"), _NotBuilt):
-                param = _param((*problem["loc"], str(cause)))
-                raise InvalidRequest(f"{param} is not supported.", param) from error
+                key, value = cause.args
+                param = _param((*problem["loc"], key))
+                raise InvalidRequest(f"{param} is not supported: {value!r:.80}", param) from error
             raise InvalidRequest(f"{param or 'The request body'}: {reason}", param) from error
         except (ValueError, RecursionError) as error:
             raise InvalidRequest(f"The request body is not valid JSON: {error}") from error
@@ -59,7 +60,7 @@ class Wire(BaseModel):
             return value
         for key, idle in cls.not_built.items():
             if value.get(key) not in (None, *idle):
-                raise _NotBuilt(key)
+                raise _NotBuilt(key, value[key])
         return {key: item for key, item in value.items() if item is not None}
 
 

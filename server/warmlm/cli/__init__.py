@@ -8,9 +8,14 @@ import typer
 from warmlm.cli.bench import bench
 from warmlm.cli.connect import connect
 from warmlm.cli.convert import convert
+from warmlm.cli.doctor import doctor
+from warmlm.cli.fit import fit
 from warmlm.cli.ps import ps
+from warmlm.cli.run import run
 from warmlm.cli.serve import serve
+from warmlm.cli.smoke import smoke
 from warmlm.cli.store import ls, pull, rm
+from warmlm.cli.tune import tune
 from warmlm.errors import WarmlmError
 
 
@@ -24,7 +29,21 @@ def main() -> None:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for command in (serve, pull, ls, rm, ps, connect, convert, bench):
+    for command in (
+        serve,
+        run,
+        connect,
+        pull,
+        ls,
+        rm,
+        ps,
+        convert,
+        doctor,
+        fit,
+        tune,
+        smoke,
+        bench,
+    ):
         app.command()(command)
     try:
         app(prog_name="warmlm")

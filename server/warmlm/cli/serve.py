@@ -25,6 +25,15 @@ def serve(
     config: Annotated[Path | None, _option("config", "A TOML file of settings.")] = None,
     host: Annotated[str | None, _option("host", "Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, _option("port", "Default: 8081.")] = None,
+    api_key: Annotated[
+        str | None, _option("api_key", "Clients must send it. Prefer the variable.")
+    ] = None,
+    allowed_origin: Annotated[
+        list[str] | None, _option("allowed_origins", "A web page that may call. Repeatable.")
+    ] = None,
+    allowed_host: Annotated[
+        list[str] | None, _option("allowed_hosts", "Another name of this machine. Repeatable.")
+    ] = None,
     engine: Annotated[str | None, _option("engine", "auto (default), llamacpp or mlx.")] = None,
     format: Annotated[str | None, _option("format", "The family of tool calls.")] = None,
     context: Annotated[int | None, _option("context", "The longest request, in tokens.")] = None,
@@ -34,6 +43,7 @@ def serve(
     kv_tokens: Annotated[int | None, _option("kv_tokens", "The KV room that they share.")] = None,
     queue: Annotated[int | None, _option("queue", "Requests that may wait. Default: 128.")] = None,
     quantize: Annotated[str | None, _option("quantize", "none, q8 or q4, for safetensors.")] = None,
+    kv_cache: Annotated[str | None, _option("kv_cache", "f16 (default), q8 or q4.")] = None,
     threads: Annotated[int | None, _option("threads", "CPU threads for llama.cpp.")] = None,
     batch_tokens: Annotated[
         int | None, _option("batch_tokens", "The most tokens in one pass.")
@@ -86,6 +96,9 @@ def serve(
         server={
             "host": host,
             "port": port,
+            "api_key": api_key,
+            "allowed_origins": allowed_origin or None,
+            "allowed_hosts": allowed_host or None,
             "memory_budget": memory_budget,
             "prefix_cache_disk": prefix_cache_disk,
             "adapter_folders": [expand_home(f) for f in adapter_folder or ()] or None,
@@ -98,6 +111,7 @@ def serve(
             "kv_tokens": kv_tokens,
             "queue": queue,
             "quantize": quantize,
+            "kv_cache": kv_cache,
             "threads": threads,
             "batch_tokens": batch_tokens,
             "flash_attention": flash_attention,

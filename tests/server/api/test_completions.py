@@ -55,6 +55,11 @@ def test_an_echo_scores_every_token_of_the_prompt_as_transformers_does(server, t
         assert reply.timings["forward_passes"] < 10
 
 
+def test_a_prompt_that_fills_the_context_can_be_scored(server):
+    reply = complete(server, [5] * 256, echo=True, logprobs=0, max_tokens=0)
+    assert len(reply.choices[0].logprobs.token_logprobs) == 256
+
+
 def test_an_echo_begins_with_the_prompt_and_offsets_point_into_the_text(server):
     options = {"echo": True, "logprobs": 0, "logit_bias": {"70": 100}, **GREEDY}
     (choice,) = complete(server, f" {TEXT}<|im_end|>", **options).choices

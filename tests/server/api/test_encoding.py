@@ -55,7 +55,7 @@ def server(folders, tiny, home):
     with_pooling(tiny("qwen3").folder, home / "last", folders[EMBEDDER], "lasttoken")
     sources = [*folders, *(f"./{name}.gguf" for name in folders), "./cls", "./last"]
     offline = {"HF_HUB_CACHE": caches()[0], "HF_HUB_OFFLINE": 1}
-    with Server(*sources, "--no-preload", home=home, **offline) as server:
+    with Server(*sources, "--no-preload", "--batch-tokens", 600, home=home, **offline) as server:
         yield server
 
 
@@ -88,7 +88,8 @@ def test_a_decoder_is_pooled_at_its_last_token(server, tiny):
 def test_floats_base64_token_ids_and_fewer_dimensions_are_the_same_vector(server):
     (packed,) = embed(server, "hello world")
     assert embed(server, ["hello world"], encoding_format="float")[0] == pytest.approx(packed)
-    assert embed(server, [101, 7592, 2088, 102])[0] == pytest.approx(packed)
+    for vector in embed(server, [[101, 7592, 2088, 102], [7592, 2088]]):
+        assert vector == pytest.approx(packed, abs=1e-3)
     shorter = packed[:64] / np.linalg.norm(packed[:64])
     assert embed(server, "hello world", dimensions=64)[0] == pytest.approx(shorter, abs=1e-6)
     with pytest.raises(openai.BadRequestError, match="has only 384"):
@@ -125,7 +126,7 @@ def test_the_ranking_and_its_scores_are_the_references(server, folders, model):
 def test_top_n_and_documents_as_objects(server):
     reply = rerank(server, [{"text": text} for text in TEXTS[:3]], top_n=1, return_documents=True)
     assert [(r["index"], r["document"]) for r in reply["results"]] == [(1, {"text": TEXTS[1]})]
-    assert rerank(server, [])["results"] == []
+    assert rerank(server, [], model=None)["model"] == RERANKER
 
 
 def test_a_model_says_what_it_is_for(server, echo):

@@ -6,6 +6,7 @@ from warmlm.api.anthropic.errors import error_body
 from warmlm.api.anthropic.request import MessagesRequest
 from warmlm.api.anthropic.writer import MessageWriter
 from warmlm.api.connection import EventStream, named_event, while_connected
+from warmlm.api.journal import entry_of
 from warmlm.api.wire import json_response
 from warmlm.chat.reply import Replier
 from warmlm.pool import Pool
@@ -20,7 +21,9 @@ def anthropic_routes(pool: Pool, replier: Replier) -> APIRouter:
     async def create_message(request: Request) -> Response:
         body = MessagesRequest.parse(await request.body())
         model, options, name = body.route(pool)
-        events = replier.reply(model, body.conversation(), options)
+        events = entry_of(request).watch(
+            model.name, replier.reply(model, body.conversation(), options)
+        )
         writer = MessageWriter(name, body.max_tokens)
         if body.stream:
             return EventStream(

@@ -24,8 +24,14 @@ _NEEDED = {
 
 
 class _Source(Wire):
-    type: Literal["text"]
-    data: str
+    type: str
+    data: str = ""
+
+    @model_validator(mode="after")
+    def _is_text(self) -> Self:
+        if self.type != "text":
+            raise ValueError(f"the model reads only plain text, not a source of type {self.type!r}")
+        return self
 
 
 class _Block(Wire):

@@ -16,7 +16,8 @@ _MODES: dict[str, Mode] = {"auto": "auto", "none": "none", "any": "required", "t
 
 class _Tool(Wire):
     # The other types are run by Anthropic, or known to its models without a schema.
-    type: Literal["custom"] = "custom"
+    not_built = {"type": ("custom",)}
+
     name: ToolName
     description: str = ""
     input_schema: dict[str, Any] = {}
@@ -50,7 +51,12 @@ class _OutputConfig(Wire):
 
 
 class MessagesRequest(ConversationFields):
-    not_built = {**ConversationFields.not_built, "mcp_servers": ([],), "container": ()}
+    not_built = {
+        **ConversationFields.not_built,
+        "mcp_servers": ([],),
+        "container": (),
+        "response_format": (),
+    }
 
     system: Blocks = []
     messages: list[Turn] = Field(min_length=1)

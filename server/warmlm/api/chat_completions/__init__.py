@@ -5,6 +5,7 @@ from fastapi import APIRouter, Request, Response
 from warmlm.api import reports
 from warmlm.api.chat_completions.request import ChatRequest
 from warmlm.api.choices import Choices
+from warmlm.api.journal import entry_of
 from warmlm.api.wire import Json
 from warmlm.chat.events import Delta, Started
 from warmlm.chat.reply import Replier
@@ -19,14 +20,16 @@ def chat_routes(pool: Pool, replier: Replier) -> APIRouter:
     async def create_chat_completion(request: Request) -> Response:
         body = ChatRequest.parse(await request.body())
         model, options, name = body.route(pool)
-        events = replier.reply(model, body.conversation(), options)
+        events = entry_of(request).watch(
+            model.name, replier.reply(model, body.conversation(), options)
+        )
         stream = body.stream_options if body.stream else None
-        return await _ChatChoices(name, body).respond(request, events, stream)
+        return await ChatChoices(name, body).respond(request, events, stream)
 
     return routes
 
 
-class _ChatChoices(Choices):
+class ChatChoices(Choices):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
     def __init__(self, model_name: str, body: ChatRequest) -> None:

@@ -6,13 +6,14 @@ from contextlib import aclosing
 from fastapi import APIRouter, Request, Response
 
 from warmlm.api.connection import EventStream, while_connected
+from warmlm.api.journal import entry_of
 from warmlm.api.responses.request import ResponsesRequest
 from warmlm.api.responses.store import Store
 from warmlm.api.responses.writer import ResponseWriter
 from warmlm.api.wire import Json, json_response
 from warmlm.chat.events import ReplyEvent
 from warmlm.chat.reply import Replier
-from warmlm.errors import ContextOverflow
+from warmlm.errors import ContextOverflow, InvalidRequest
 from warmlm.pool import Pool
 
 
@@ -25,7 +26,8 @@ def response_routes(pool: Pool, replier: Replier) -> APIRouter:
         body = ResponsesRequest.parse(await request.body())
         model, options, name = body.route(pool)
         history, toolbox = store.history(body.previous_response_id, body.input), body.toolbox()
-        events = replier.reply(model, body.conversation(history, toolbox), options)
+        conversation = body.conversation(history, toolbox)
+        events = entry_of(request).watch(model.name, replier.reply(model, conversation, options))
 
         def keep(response: Json) -> None:
             if body.store:
@@ -46,7 +48,9 @@ def response_routes(pool: Pool, replier: Replier) -> APIRouter:
         return json_response({"object": "response.input_tokens", "input_tokens": tokens})
 
     @routes.get("/{id}")
-    async def retrieve_response(id: str) -> Response:
+    async def retrieve_response(id: str, request: Request) -> Response:
+        if request.query_params.get("stream", "false").lower() != "false":
+            raise InvalidRequest("A stored response cannot be streamed again.", "stream")
         return Response(store.get(id).body, media_type="application/json")
 
     @routes.delete("/{id}")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from warmlm.api.generation_fields import ConversationFields, Effort, TokenCap
 from warmlm.api.responses.items import Item, translate
@@ -62,7 +62,9 @@ class ResponsesRequest(ConversationFields):
     text: _Text = _Text()
     reasoning: _Reasoning = _Reasoning()
     include: list[str] = []
-    max_output_tokens: TokenCap = None
+    max_output_tokens: TokenCap = Field(
+        None, validation_alias=AliasChoices("max_output_tokens", "max_tokens")
+    )
     top_logprobs: int = Field(0, ge=0, le=20)
 
     def toolbox(self) -> Toolbox:

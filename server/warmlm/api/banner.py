@@ -1,0 +1,46 @@
+"""What the server says as it starts."""
+
+import json
+import logging
+import shlex
+
+from warmlm.pool import Pool
+from warmlm.settings import ServerSettings
+from warmlm.store.card import Use
+
+_EXAMPLES: dict[Use, tuple[str, dict[str, object]]] = {
+    "chat": ("chat/completions", {"messages": [{"role": "user", "content": "Hello!"}]}),
+    "completion": ("completions", {"prompt": "Once upon a time", "max_tokens": 40}),
+    "embeddings": ("embeddings", {"input": "Hello!"}),
+    "rerank": ("rerank", {"query": "A fruit", "documents": ["Paris", "Apple"]}),
+}
+_EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+_log = logging.getLogger(__name__)
+
+
+class Banner:
+    def __init__(self, settings: ServerSettings, port: int) -> None:
+        """The address is told at once, and the rest when the devices are known."""
+        host = _EVERYWHERE.get(settings.host, settings.host)
+        self._url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        self._key = ' -H "Authorization: Bearer $WARMLM_API_KEY"' if settings.api_key else ""
+        reach = " (and on every other address)" if settings.host in _EVERYWHERE else ""
+        _log.info("serving on %s/v1%s, with a web page at %s/", self._url, reach, self._url)
+
+    async def show(self, pool: Pool) -> None:
+        uses: list[Use] = []
+        for model in pool:
+            layout = await model.blueprint.expected()
+            uses.append(layout.card.use if layout else "chat")
+            where = (
+                f"{layout.spec.engine} on {layout.device.name}"
+                if layout
+                else "device not known yet"
+            )
+            _log.info(
+                "  %s: %s%s", model.name, where, "" if model.settings.preload else ", on demand"
+            )
+        route, body = _EXAMPLES[uses[0]]
+        data = shlex.quote(json.dumps(body))
+        _log.info("try: curl %s%s -d %s", shlex.quote(f"{self._url}/v1/{route}"), self._key, data)

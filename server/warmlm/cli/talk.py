@@ -1,0 +1,160 @@
+"""A conversation at the terminal. Only the answers go to standard output."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import typer
+
+from warmlm.errors import WarmlmError
+from warmlm.library.stream import Json, Reply, Stream
+from warmlm.remote import Remote
+
+# Messages, or the text of a raw prompt.
+Ask = Callable[[list[Json] | str], Stream]
+
+_HELP = '''Ctrl-C stops a reply. /clear forgets the conversation, and /exit or Ctrl-D leaves.
+A line of """ begins and ends a message of several lines.'''
+_FENCE = '"""'
+# With these, a model could rewrite the screen, the window's title or the clipboard.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@contextmanager
+def ask_server(url: str, options: dict[str, Any]) -> Iterator[Ask]:
+    remote = Remote(url)
+    remote.fetch("GET", f"/v1/models/{options['model']}", "id")
+
+    def chunks(given: list[Json] | str) -> Generator[Json]:
+        path, key = ("", "prompt") if isinstance(given, str) else ("/chat", "messages")
+        body = {**options, key: given, "stream": True, "stream_options": {"include_usage": True}}
+        with remote.call("POST", f"/v1{path}/completions", body) as reply:
+            for line in _lines(reply.iter_bytes()):
+                if line.startswith(b"data: {"):
+                    if "error" in (chunk := json.loads(line.removeprefix(b"data: "))):
+                        raise WarmlmError(chunk["error"]["message"])
+                    yield chunk
+
+    yield lambda given: Stream(arriving := chunks(given), arriving.close)
+
+
+def _lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """httpx would also break a line at U+2028, which JSON leaves as it is."""
+    rest = b""
+    for piece in pieces:
+        *lines, rest = (rest + piece).split(b"\n")
+        yield from lines
+
+
+class Talk:
+    def __init__(
+        self, ask: Ask, system: str | None, *, raw: bool, shows_thinking: bool, shows_stats: bool
+    ) -> None:
+        self._ask, self._raw = ask, raw
+        self._shows_thinking, self._shows_stats = shows_thinking, shows_stats
+        self._opening: list[Json] = [{"role": "system", "content": system}] if system else []
+        self._messages = list(self._opening)
+
+    def answer(self, text: str) -> None:
+        reply = self._turn([{"role": "user", "content": text}])
+        if reply.finish_reason == "cancelled":
+            raise typer.Exit(130)
+
+    def converse(self) -> None:
+        # This gives `input` editing and a history.
+        with suppress(ImportError):
+            import readline  # noqa: F401
+        _note(_HELP)
+        while True:
+            try:
+                match (text := _read(">>> ")).strip():
+                    case "/exit" | "/bye" | "/quit":
+                        return
+                    case "/clear":
+                        self._messages = list(self._opening)
+                    case "/help" | "/?":
+                        _note(_HELP)
+                    case said if said:
+                        self._exchange(text)
+            except KeyboardInterrupt:
+                print()
+            except EOFError:
+                print()
+                return
+            except WarmlmError as error:
+                _note(str(error))
+
+    def _exchange(self, text: str) -> None:
+        """The user plays the tools."""
+        reply = self._turn([{"role": "user", "content": text}])
+        while reply.tool_calls:
+            results = [
+                {
+                    "role": "tool",
+                    "tool_call_id": call.id,
+                    "content": _read(f"{call.name} returns: "),
+                }
+                for call in reply.tool_calls
+            ]
+            reply = self._turn(results)
+
+    def _turn(self, said: list[Json]) -> Reply:
+        given = said[0]["content"] if self._raw else self._messages + said
+        with self._ask(given) as stream:
+            try:
+                self._show(stream)
+            except KeyboardInterrupt:
+                stream.cancel()
+            reply = stream.result()
+        if not reply.text.endswith("\n") and (reply.text or not reply.tool_calls):
+            print()
+        for call in reply.tool_calls:
+            _say(
+                json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False)
+                + "\n"
+            )
+        self._report(reply)
+        self._messages += [*said, reply.message]
+        return reply
+
+    def _show(self, stream: Stream) -> None:
+        is_thinking = False
+        for piece in stream:
+            if piece.reasoning and self._shows_thinking:
+                is_thinking = True
+                _note(piece.reasoning, end="")
+            if piece.text and is_thinking:
+                is_thinking = False
+                _note("\n")
+            _say(piece.text)
+
+    def _report(self, reply: Reply) -> None:
+        for each in reply.relaxed:
+            _note("Not enforced: {keyword} at {path}".format(**each))
+        if reply.finish_reason == "length":
+            _note("The reply was cut short by --max-tokens or the context.")
+        if self._shows_stats and reply.timings:
+            timings = reply.timings
+            _note(
+                f"{reply.prompt_tokens} tokens in ({reply.cached_tokens} cached) at "
+                f"{timings['prefill_tokens_per_second']}/s, {reply.completion_tokens} out at "
+                f"{timings['decode_tokens_per_second']}/s, "
+                f"first in {timings['first_token_ms']:.0f} ms"
+            )
+
+
+def _read(prompt: str) -> str:
+    if (line := input(prompt)).strip() != _FENCE:
+        return line
+    return "\n".join(iter(lambda: input("... "), _FENCE))
+
+
+def _say(text: str) -> None:
+    print(_CONTROLS.sub("", text) if sys.stdout.isatty() else text, end="", flush=True)
+
+
+def _note(text: str, end: str = "\n") -> None:
+    typer.secho(_CONTROLS.sub("", text) + end, dim=True, err=True, nl=False)
