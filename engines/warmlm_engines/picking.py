@@ -16,7 +16,7 @@ from itertools import accumulate
 import numpy as np
 
 from warmlm_engines.protocol import Sampling
-from warmlm_engines.sampling import Floats, Pick, Sampler
+from warmlm_engines.sampling import NO_TOKEN, Floats, Pick, Sampler
 
 # Scores with their tokens, best first.
 _Ranked = list[tuple[float, int]]
@@ -37,8 +37,9 @@ def pick_rows(rows: Floats, samplers: Sequence[Sampler]) -> list[Pick]:
     picks = []
     for row, (sampler, count, ranked) in enumerate(zip(samplers, counts, rankings, strict=True)):
         best, token = ranked[0]
-        if math.isnan(best):
-            raise ArithmeticError("the model's logits are not numbers; its weights may be damaged")
+        if not math.isfinite(best):
+            picks.append(Pick(NO_TOKEN))
+            continue
         if not sampler.greedy:
             head = _Head(ranked[:count], sampler)
             is_all = count in (sampler.options.top_k, rows.shape[1])

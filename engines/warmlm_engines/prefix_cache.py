@@ -158,6 +158,9 @@ class PrefixCache:
         self._entries.remove(entry)
         self._entries.append(entry)
 
+    def discard(self, entry: Entry) -> None:
+        self._truncate(entry, 0)
+
     def evict(self, tokens: int, keep: Entry | None = None) -> bool:
         """Free room for `tokens` more, from the idle entries used longest ago. False if short."""
         if self._used_at_most + tokens <= self._traits.kv_tokens:

@@ -3,7 +3,7 @@
 Both ends import this, so it uses the standard library alone. The server sends a `ModelSpec`, then
 any number of `Job` (or for an encoder, `Encode`), `Cancel`, `Attach` and `Detach`, and then
 `Close`. The worker sends `Opened`, then `Loaded`; it answers each job with `Accepted` or `Refused`,
-and sends a `Step` for each step that made something. `Failed` is its last. One that is sent an
+and sends a `Step` for each step. `Failed` is its last. One that is sent an
 `Errand` answers it once and ends.
 """
 
@@ -24,7 +24,7 @@ Quantization = Literal["none", "q8", "q4"]
 KvType = Literal["f16", "q8", "q4"]
 # How an encoder makes one vector of a text's, or with "rank" one score of a pair of texts.
 Pooling = Literal["mean", "cls", "last", "rank"]
-Ending = Literal["stop", "length", "repetition", "grammar_too_complex"]
+Ending = Literal["stop", "length", "repetition", "grammar_too_complex", "not_a_number"]
 # The keys of attached adapters, in order, each with its scale. Empty for the plain base.
 Blend = tuple[tuple[str, float], ...]
 

@@ -9,7 +9,7 @@ from warmlm_engines.constraint import Constraint
 from warmlm_engines.lookup import Lookup
 from warmlm_engines.protocol import Ending, Finish, Job, Output
 from warmlm_engines.reply import Reply
-from warmlm_engines.sampling import Pick, Sampler
+from warmlm_engines.sampling import NO_TOKEN, Pick, Sampler
 from warmlm_engines.scoring import Scoring
 from warmlm_engines.tokenizer import Tokenizer
 
@@ -82,6 +82,10 @@ class Request:
         """Take a picked token and all that it forces, to be fed together. True if more follow."""
         assert self.sampler is not None
         reply = self._reply
+        if pick.token == NO_TOKEN:
+            self.has_picked, self._first_token = True, time.perf_counter()
+            reply.ending = reply.ending or "not_a_number"
+            return False
         if self.scoring:
             self.tokens.append(pick.token)
             reply.report(pick)

@@ -19,6 +19,8 @@ Mask = NDArray[np.bool_]
 # Below this a temperature means greedy, and dividing by it could overflow.
 _COLDEST = 1e-5
 _DRAWS_AT_ONCE = 64
+# The token of a pick from logits that are not numbers.
+NO_TOKEN = -1
 
 
 @dataclass(frozen=True, slots=True)

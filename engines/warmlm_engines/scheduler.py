@@ -142,6 +142,13 @@ class Scheduler:
         output = request.output() if pick else None
         if output and output.finish:
             self._remove(request)
+        if output and output.finish and output.finish.reason == "not_a_number":
+            # With nothing of the request's to blame, the weights or the KV room are damaged.
+            if not request.blend and run.sampler and run.sampler.allowed is None:
+                raise ArithmeticError(
+                    "the model's logits are not numbers; its weights may be damaged"
+                )
+            self.cache.discard(entry)
         return output
 
     def _verify(self, request: Request, run: Run, pick: Pick) -> int:

@@ -80,8 +80,7 @@ class _Worker:
         while True:
             while scheduler.idle or not self._inbox.empty():
                 self._take(self._next_work(scheduler), scheduler, backend)
-            if outputs := scheduler.step():
-                self._pipe.send(Step(tuple(outputs)))
+            self._pipe.send(Step(tuple(scheduler.step())))
 
     def _spill(self, backend: Backend) -> Spill | None:
         spec, state_format = self._spec, backend.traits.state_format

@@ -74,5 +74,11 @@ class ModelUnavailable(WarmlmError):
     """A model could not be loaded, or its worker died."""
 
 
+class BackingOff(ModelUnavailable):
+    def __init__(self, message: str, seconds: int) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
 class NoRoom(ModelUnavailable):
     """The memory budget cannot grant what was asked for."""

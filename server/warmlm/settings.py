@@ -111,6 +111,7 @@ class ModelSettings(_Table):
     preload: bool = True
     pinned: bool = False
     idle_timeout: Seconds | None = None
+    stall_timeout: Seconds = 300
     adapters: dict[str, Annotated[str, Field(min_length=1)]] = {}
     default_adapter: str | None = None
     fuse: bool = False

@@ -110,9 +110,11 @@ def test_the_best_tokens_of_a_large_vocabulary_are_exact(pick, count):
     assert [token for token, _ in picked.alternatives] == np.argsort(-logits)[:count].tolist()
 
 
-def test_logits_that_are_not_numbers_are_an_error_on_the_host():
-    with pytest.raises(ArithmeticError, match="not numbers"):
-        loading.pick(LOGITS * np.nan, Sampler(Sampling(), len(LOGITS)))
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_logits_that_are_not_numbers_give_no_token(pick, value, temperature):
+    sampler = Sampler(Sampling(temperature=temperature), len(LOGITS))
+    assert pick(np.full_like(LOGITS, value), sampler).token == -1
 
 
 def test_draws_are_uniform():

@@ -208,6 +208,8 @@ def test_under_random_load_every_request_ends_once_with_the_reply_it_would_get_a
         prompts.append(stem + "".join(random.choices("abcdefgh|", k=random.randint(0, 50))))
         ask = (prompts[-1], random.randint(1, 80), Sampling(seed=seed))
         options = {"choices": random.choice([1, 1, 3]), "ignore_eos": random.random() < 0.5}
+        if random.random() < 0.2:
+            ask, options["echo"] = (*ask[:2], Sampling(seed=seed, top_logprobs=1)), True
         options["blend"] = random.choice([(), (), *BLENDS[:2]])
         asked[d.add(*ask, **options)] = (ask, options)
         if random.random() < 0.25:
@@ -223,6 +225,9 @@ def test_under_random_load_every_request_ends_once_with_the_reply_it_would_get_a
         for choice in range(options["choices"]):
             finishes = sum(bool(output.finish) for output in d.outputs[job, choice])
             assert finishes == 1 or (job in cancelled and finishes == 0)
+            own, lone = d.outputs[job, choice], fresh.outputs[reference, choice]
+            scores = [[p for output in each for p in output.logprobs] for each in (own, lone)]
+            assert scores[0] == scores[1] or not finishes
             expected = fresh.text(reference, choice)
             assert d.text(job, choice) == (
                 expected if finishes else expected[: len(d.text(job, choice))]

@@ -52,3 +52,15 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
 def test_a_mistake_is_named(load, text, message):
     with pytest.raises(SettingsError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize("size", ["12 gb", "12GB", " 12 Gb", "12g", "12000 mb", "12.0GB"])
+def test_sizes_as_people_type_them(load, size):
+    assert load(f'[server]\nmemory_budget = "{size}"').server.memory_budget == 12 * 10**9
+
+
+def test_a_tilde_is_the_users_home(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "Zoë Ann"))
+    settings = load('[server]\nadapter_folders = ["~/a"]\n[models.a]\nsource = "~/m.gguf"')
+    assert settings.models["a"].source == str(tmp_path / "Zoë Ann/m.gguf")
+    assert settings.server.adapter_folders == (tmp_path / "Zoë Ann/a",)

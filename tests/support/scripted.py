@@ -129,8 +129,8 @@ class ScriptedBackend:
 class ScriptedEngine:
     """Registered as a plug-in. The last message is the script, which the reply repeats.
 
-    `#slow` makes each step take a while, `#abort` and `#raise` are failures in mid-reply, and past
-    its end the reply ends, or with `ignore_eos` goes on. A file in the model's folder named
+    `#slow` makes each step take a while, `#abort`, `#raise` and `#hang` are failures in mid-reply.
+    Past its end the reply ends, or with `ignore_eos` goes on. A file in the model's folder named
     `hold` keeps the weights loading for as long as it is there, and one named `broken` fails them.
     """
 
@@ -173,6 +173,8 @@ class ScriptedEngine:
             os.abort()
         if rest.startswith(b"#raise"):
             raise RuntimeError("the device is lost")
+        if rest.startswith(b"#hang"):
+            time.sleep(3600)
         logits = np.full(width, -1000, np.float32)
         logits[self._tokenizer.encode("x")] = -500
         pieces = {self._tokenizer.piece(token): token for token in range(width)}

@@ -18,7 +18,7 @@ from warmlm_engines.llamacpp.context import context_params, usable_cores
 from warmlm_engines.llamacpp.library import Library
 from warmlm_engines.llamacpp.passes import Passes
 from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP, Blend, LoadError, ModelSpec
-from warmlm_engines.sampling import Pick
+from warmlm_engines.sampling import NO_TOKEN, Pick
 
 _PARTIAL = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 _SIZE = struct.Struct("<Q")
@@ -189,7 +189,8 @@ class LlamaCppBackend:
         """Feed the picks before they are asked for, unless a draft or a grammar may add to them."""
         self._plain_steps = 0 if any(run.draft for run in runs) else self._plain_steps + 1
         if self._plain_steps >= _PLAIN_STEPS and all(
-            r.sampler and r.sampler.allowed is None for r in runs
+            r.sampler and r.sampler.allowed is None and picks[r.slot].token != NO_TOKEN
+            for r in runs
         ):
             self._ahead = {
                 r.slot: Run(

@@ -7,7 +7,7 @@ from typing import cast
 import mlx.core as mx
 import numpy as np
 
-from warmlm_engines.sampling import Pick, Sampler, Sparse
+from warmlm_engines.sampling import NO_TOKEN, Pick, Sampler, Sparse
 
 # Temperature, top-k, top-p and min-p. None is greedy.
 _Filters = tuple[float, int, float, float] | None
@@ -35,12 +35,13 @@ class LazyPicks:
             ]
             order = np.argsort([row for rows in alike.values() for row in rows])
             self.tokens = mx.concatenate(parts)[mx.array(order)]
+        self._are_sound = mx.isfinite(scores.max(-1))
         self._reports = {
             row: _report(logits[row], self.tokens[row : row + 1], sampler.options.top_logprobs)
             for row, sampler in enumerate(samplers)
             if sampler.options.top_logprobs is not None
         }
-        mx.async_eval(self.tokens, list(self._reports.values()))
+        mx.async_eval(self.tokens, self._are_sound, list(self._reports.values()))
 
     def resolve(self) -> list[Pick]:
         picks = [Pick(token) for token in cast(list[int], self.tokens.tolist())]
@@ -50,7 +51,8 @@ class LazyPicks:
             picks[row] = Pick(
                 tokens[0], logprobs[0], tuple(zip(tokens[1:], logprobs[1:], strict=True))
             )
-        return picks
+        are_sound = cast(list[bool], self._are_sound.tolist())
+        return [p if sound else Pick(NO_TOKEN) for p, sound in zip(picks, are_sound, strict=True)]
 
 
 def _scores(logits: mx.array, samplers: Sequence[Sampler]) -> mx.array:

@@ -2,7 +2,7 @@
 
 from pydantic import ConfigDict, Field, field_validator
 
-from warmlm.api.wire import Wire
+from warmlm.api.wire import Many, Wire
 from warmlm.pool.adapters import Choice
 
 
@@ -14,7 +14,7 @@ class _Scaled(Wire):
 
 
 class AdapterField(Wire):
-    adapter: list[_Scaled] | None = Field(None, max_length=16)
+    adapter: Many[_Scaled] | None = Field(None, max_length=16)
     # Other servers' names for it. Ignoring them would answer with the wrong model.
     adapters: object = None
     lora: object = None

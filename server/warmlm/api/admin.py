@@ -7,6 +7,7 @@ import psutil
 from fastapi import APIRouter, Request
 from pydantic import ConfigDict, Field
 
+from warmlm.api.body import receive
 from warmlm.api.connection import while_connected
 from warmlm.api.wire import Json, Wire
 from warmlm.errors import InvalidRequest, SourceError
@@ -19,7 +20,7 @@ from warmlm.store import hub_cache
 from warmlm.store.disk import Folder
 
 
-class _Registration(Wire):
+class Registration(Wire):
     model_config = ConfigDict(extra="forbid")
 
     name: str = Field(pattern=f"^{ADAPTER_NAME}$", max_length=200)
@@ -55,7 +56,7 @@ def admin_routes(pool: Pool) -> APIRouter:
 
     @routes.post("/models/{name:path}/load")
     async def load(name: str, request: Request) -> Json:
-        await request.body()
+        await receive(request)
         await while_connected(request.receive, pool.get(name).load())
         return await _status(pool.get(name))
 
@@ -66,7 +67,7 @@ def admin_routes(pool: Pool) -> APIRouter:
 
     @routes.post("/models/{name:path}/adapters")
     async def register_adapter(name: str, request: Request) -> Json:
-        body = _Registration.parse(await request.body())
+        body = await Registration.read(request)
         try:
             await pool.register(pool.get(name), body.name, body.path)
         except (SourceError, OSError) as error:

@@ -12,6 +12,7 @@ from warmlm.api.admin import admin_routes
 from warmlm.api.anthropic import anthropic_routes
 from warmlm.api.chat_completions import chat_routes
 from warmlm.api.completions import completion_routes
+from warmlm.api.description import describe
 from warmlm.api.encoding import encoding_routes
 from warmlm.api.guard import Guard, is_trusted
 from warmlm.api.journal import Journal
@@ -27,7 +28,7 @@ from warmlm.settings import ServerSettings
 
 
 def create_app(pool: Pool, settings: ServerSettings, *, on_loopback: bool) -> ASGIApp:
-    app = FastAPI(title="warmlm", docs_url=None, redoc_url=None)
+    app = FastAPI(openapi_url=None)
     replier, metrics = Replier(pool), Metrics(pool)
     for expected in (WarmlmError, HTTPException, ClientDisconnect):
         app.add_exception_handler(expected, refusal)
@@ -41,6 +42,10 @@ def create_app(pool: Pool, settings: ServerSettings, *, on_loopback: bool) -> AS
     @app.get("/metrics", response_class=PlainTextResponse)
     async def prometheus() -> Response:
         return Response(await metrics.text(), media_type="text/plain; version=0.0.4")
+
+    @app.get("/openapi.json", include_in_schema=False)
+    def openapi() -> dict[str, Any]:
+        return describe(app)
 
     app.include_router(page_routes())
     for conversing in (chat_routes, response_routes, anthropic_routes):

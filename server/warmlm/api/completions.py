@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Request, Response
 from pydantic import AliasChoices, BeforeValidator, Field
 
+from warmlm import limits
 from warmlm.api import reports
 from warmlm.api.choices import Choices
 from warmlm.api.generation_fields import MINUS_ONE_IS_NONE, GenerationFields, StreamOptions
@@ -20,8 +21,6 @@ from warmlm.errors import InvalidRequest
 from warmlm.pool import Pool
 from warmlm.pool.model import Model
 from warmlm_engines.protocol import Logprob
-
-_MOST_CHOICES = 2048
 
 
 class CompletionRequest(GenerationFields):
@@ -37,7 +36,7 @@ class CompletionRequest(GenerationFields):
     suffix: str | None = None
     echo: bool = False
     stream_options: StreamOptions = StreamOptions()
-    n: int = Field(1, ge=1, le=128)
+    n: int = Field(1, ge=1, le=limits.CHOICES)
     best_of: int | None = None
     max_tokens: Annotated[Annotated[int, Field(ge=0)] | None, MINUS_ONE_IS_NONE] = Field(
         None, validation_alias=AliasChoices("max_tokens", "max_completion_tokens")
@@ -55,8 +54,8 @@ class CompletionRequest(GenerationFields):
             raise InvalidRequest("best_of is not supported, unless it equals n.", "best_of")
         if self.echo and self.suffix:
             raise InvalidRequest("echo cannot be used with suffix.", "echo")
-        if self.n * len(self.prompt) > _MOST_CHOICES:
-            raise InvalidRequest(f"n times the prompts may be at most {_MOST_CHOICES}.", "n")
+        if self.n * len(self.prompt) > limits.BATCH:
+            raise InvalidRequest(f"n times the prompts may be at most {limits.BATCH}.", "n")
         return self._options(
             self.logprobs, choices=self.n, max_tokens=self.max_tokens, echo=self.echo
         )
@@ -67,7 +66,7 @@ def completion_routes(pool: Pool) -> APIRouter:
 
     @routes.post("/v1/completions")
     async def create_completion(request: Request) -> Response:
-        body = CompletionRequest.parse(await request.body())
+        body = await CompletionRequest.read(request)
         model, options, name = body.route(pool)
         events = entry_of(request).watch(model.name, body.events(model, options))
         stream = body.stream_options if body.stream else None

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
@@ -18,6 +18,8 @@ Result = TypeVar("Result")
 HEARTBEAT_SECONDS = 3.0
 # How long headers wait for a verdict on the request. Only a download should outlast this.
 PATIENCE_SECONDS = 12.0
+# A client that takes nothing for this long has left. It would keep its model from being evicted.
+UNREAD_SECONDS = 30.0
 
 
 async def while_connected(receive: Receive, work: Coroutine[Any, Any, Result]) -> Result:
@@ -60,6 +62,8 @@ class EventStream(Response):
         self._events = events
         self._heartbeat, self._describe_failure = heartbeat, describe_failure
         self._started = False
+        # It keeps events in the order in which they were numbered.
+        self._writing = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -87,11 +91,16 @@ class EventStream(Response):
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             waited += HEARTBEAT_SECONDS
-            if self._started or waited >= PATIENCE_SECONDS:
-                await self._write(send, self._heartbeat())
+            if (self._started or waited >= PATIENCE_SECONDS) and not self._writing.locked():
+                with suppress(ClientDisconnect):
+                    await self._write(send, self._heartbeat())
 
     async def _write(self, send: Send, data: bytes) -> None:
         if not self._started:
             self._started = True
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        await send({"type": "http.response.body", "body": data, "more_body": True})
+        try:
+            async with asyncio.timeout(UNREAD_SECONDS), self._writing:
+                await send({"type": "http.response.body", "body": data, "more_body": True})
+        except TimeoutError as error:
+            raise ClientDisconnect from error

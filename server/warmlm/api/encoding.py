@@ -8,10 +8,11 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import AliasChoices, Field
 
+from warmlm import limits
 from warmlm.api.connection import while_connected
 from warmlm.api.journal import entry_of
 from warmlm.api.prompts import Prompts
-from warmlm.api.wire import Json, Wire, json_response, string_as
+from warmlm.api.wire import Json, Many, Wire, json_response, string_as
 from warmlm.chat.encoding import Encoded, embed, floats, rerank
 from warmlm.pool import Pool
 from warmlm.pool.model import Model
@@ -45,7 +46,7 @@ class _Document(Wire):
 
 class RerankRequest(_EncodingFields):
     query: str
-    documents: list[Annotated[_Document, string_as("text")]] = Field(max_length=2048)
+    documents: Many[Annotated[_Document, string_as("text")]] = Field(max_length=limits.BATCH)
     top_n: int | None = Field(None, ge=1)
     return_documents: bool = False
 
@@ -55,7 +56,7 @@ def encoding_routes(pool: Pool) -> APIRouter:
 
     @routes.post("/v1/embeddings")
     async def create_embedding(request: Request) -> Response:
-        body = EmbeddingRequest.parse(await request.body())
+        body = await EmbeddingRequest.read(request)
         model = await body.route(pool, "embeddings")
         work = embed(model, body.input, body.dimensions, truncate=body.truncate)
         encoded = await _awaited(request, model, work)
@@ -72,7 +73,7 @@ def encoding_routes(pool: Pool) -> APIRouter:
     # Where Cohere's SDK sends it.
     @routes.post("/v2/rerank", include_in_schema=False)
     async def rerank_documents(request: Request) -> Response:
-        body = RerankRequest.parse(await request.body())
+        body = await RerankRequest.read(request)
         model = await body.route(pool, "rerank")
         texts = [document.text for document in body.documents]
         work = rerank(model, body.query, texts, truncate=body.truncate)

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
+from warmlm import limits
 from warmlm.api.adapter_field import AdapterField
-from warmlm.api.wire import ONE_OR_MORE, Wire
+from warmlm.api.wire import ONE_OR_MORE, Many, Wire
 from warmlm.chat.generation import Options
 from warmlm.pool import Pool
 from warmlm.pool.adapters import joined_name
@@ -17,7 +18,9 @@ from warmlm_engines.protocol import Generation
 MINUS_ONE_IS_NONE = BeforeValidator(lambda value: None if value == -1 else value)
 TokenCap = Annotated[Annotated[int, Field(ge=1)] | None, MINUS_ONE_IS_NONE]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+_Bias = Annotated[float, Field(ge=-100, le=100)]
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
+_Stop = Annotated[str, Field(max_length=limits.STOP_CHARACTERS)]
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 _SAMPLING = {
@@ -33,7 +36,9 @@ class StreamOptions(Wire):
 class GenerationFields(AdapterField):
     # Other servers' extensions, without which a reply would not be the one asked for.
     not_built = {
-        **dict.fromkeys(("grammar", "json_schema", "structured_outputs"), ("", {})),
+        **dict.fromkeys(
+            ("grammar", "json_schema", "structured_outputs", "chat_template"), ("", {})
+        ),
         **dict.fromkeys(("guided_json", "guided_regex", "guided_choice", "guided_grammar"), ()),
         "min_tokens": (0,),
         "stop_token_ids": ([],),
@@ -44,7 +49,7 @@ class GenerationFields(AdapterField):
 
     model: str = "default"
     stream: bool = False
-    stop: Annotated[list[str], ONE_OR_MORE] = Field(
+    stop: Annotated[Many[_Stop], Field(max_length=limits.STOPS), ONE_OR_MORE] = Field(
         [], validation_alias=AliasChoices("stop", "stop_sequences")
     )
     ignore_eos: bool = False
@@ -59,7 +64,7 @@ class GenerationFields(AdapterField):
     )
     frequency_penalty: _Penalty | None = None
     presence_penalty: _Penalty | None = None
-    logit_bias: dict[Annotated[int, Field(ge=0)], Annotated[float, Field(ge=-100, le=100)]] = {}
+    logit_bias: Annotated[dict[Annotated[int, Field(ge=0)], _Bias], Field(fail_fast=True)] = {}
     seed: int | None = None
 
     def route(self, pool: Pool) -> tuple[Model, Options, str]:

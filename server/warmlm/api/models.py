@@ -15,7 +15,7 @@ def model_routes(pool: Pool) -> APIRouter:
     routes = APIRouter(prefix="/v1/models")
 
     @routes.get("")
-    @routes.get("/")
+    @routes.get("/", include_in_schema=False)
     async def list_models() -> dict[str, Any]:
         entries = []
         for model, own in zip(pool, await asyncio.gather(*map(_describe, pool)), strict=True):

@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse, Response
 from warmlm.api import anthropic, openai_errors
 from warmlm.api.anthropic import errors as anthropic_errors
 from warmlm.api.journal import entry_of
-from warmlm.errors import QueueFull
+from warmlm.errors import BackingOff, QueueFull
 
 
 async def refusal(request: Request, error: Exception) -> Response:
@@ -18,6 +18,5 @@ async def refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         body["error"]["message"] += f": {request.method} {path}"
         return JSONResponse(body, status, error.headers)
-    return JSONResponse(
-        body, status, {"Retry-After": "1"} if isinstance(error, QueueFull) else None
-    )
+    seconds = error.seconds if isinstance(error, BackingOff) else isinstance(error, QueueFull)
+    return JSONResponse(body, status, {"Retry-After": f"{seconds:d}"} if seconds else None)

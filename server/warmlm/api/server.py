@@ -8,6 +8,7 @@ from starlette.types import ASGIApp
 
 from warmlm.api.app import create_app
 from warmlm.api.banner import Banner
+from warmlm.api.connection import UNREAD_SECONDS
 from warmlm.api.guard import is_loopback
 from warmlm.errors import ModelUnavailable, SettingsError
 from warmlm.pool import Pool
@@ -72,6 +73,9 @@ def serve(pool: Pool, settings: ServerSettings) -> None:
 def _bind(settings: ServerSettings) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        # Or else a connection whose last bytes are never read would never be closed.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(2000 * UNREAD_SECONDS))
     try:
         listener.bind((settings.host, settings.port))
     except (OSError, TypeError) as error:

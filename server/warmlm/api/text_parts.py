@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import model_validator
 
-from warmlm.api.wire import Wire, string_as
+from warmlm.api.wire import ONE_OR_MORE, Many, Wire, string_as
 from warmlm.chat.conversation import join_parts
 
 _KINDS = ("text", "input_text", "output_text", "refusal", "reasoning_text", "summary_text")
@@ -25,14 +25,7 @@ class Part(Wire):
         return self
 
 
-def _as_list(value: object) -> object:
-    if not isinstance(value, str | list):
-        raise ValueError("content is a string or an array of parts")
-    return [value] if isinstance(value, str) else value
-
-
-AS_PARTS = BeforeValidator(_as_list)
-Parts = Annotated[list[Annotated[Part, string_as("text")]], AS_PARTS]
+Parts = Annotated[Many[Annotated[Part, string_as("text")]], ONE_OR_MORE]
 
 
 def text_of(parts: Iterable[Part]) -> str:

@@ -1,30 +1,49 @@
 """The base of every request body."""
 
-import json
+import asyncio
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
-from pydantic_core import to_json
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import CoreSchema, to_json
+from starlette.requests import Request
 from starlette.responses import Response
 
+from warmlm.api.body import receive, well_formed
 from warmlm.errors import InvalidRequest
 
+# A larger body is read on a thread, so that streams flow meanwhile.
+_SMALL = 100_000
+
 Json = dict[str, Any]
+Item = TypeVar("Item")
+# Only a list's first fault is looked for, since a million of them would take gigabytes.
+Many = Annotated[list[Item], Field(fail_fast=True)]
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
+
+
+class _OrString(BeforeValidator):
+    def __get_pydantic_json_schema__(
+        self, schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> Json:
+        return {"anyOf": [{"type": "string"}, handler(schema)]}
 
 
 def string_as(key: str) -> BeforeValidator:
     """For an object that may be given as just one of its values."""
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+    return _OrString(lambda value: {key: value} if isinstance(value, str) else value)
 
 
 # For a list that may be given as one string.
-ONE_OR_MORE = BeforeValidator(_listed)
+ONE_OR_MORE = _OrString(lambda value: [value] if isinstance(value, str) else value)
 
 
 class Wire(BaseModel):
@@ -35,14 +54,16 @@ class Wire(BaseModel):
     not_built: ClassVar[Mapping[str, tuple[object, ...]]] = {}
 
     @classmethod
+    async def read(cls, request: Request) -> Self:
+        body = await receive(request)
+        return cls.parse(body) if len(body) < _SMALL else await asyncio.to_thread(cls.parse, body)
+
+    @classmethod
     def parse(cls, body: bytes) -> Self:
-        """The body is JSON whatever its content type says, as with a plain `curl -d`."""
         try:
-            # JavaScript clients cut strings in the middle of a character, and send the half.
-            clean = json.dumps(json.loads(body), ensure_ascii=False).encode(errors="replace")
-            return cls.model_validate_json(clean)
+            return cls.model_validate_json(well_formed(body))
         except ValidationError as error:
-            problem = error.errors()[0]
+            problem = error.errors(include_url=False, include_input=False)[0]
             param = _param(problem["loc"])
             reason = problem["msg"].removeprefix("Value error, ")
             if isinstance(cause := problem.get("ctx", {}).get("error"), _NotBuilt):
@@ -50,8 +71,6 @@ class Wire(BaseModel):
                 param = _param((*problem["loc"], key))
                 raise InvalidRequest(f"{param} is not supported: {value!r:.80}", param) from error
             raise InvalidRequest(f"{param or 'The request body'}: {reason}", param) from error
-        except (ValueError, RecursionError) as error:
-            raise InvalidRequest(f"The request body is not valid JSON: {error}") from error
 
     @model_validator(mode="before")
     @classmethod

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic_core import from_json
 
+from warmlm import limits
 from warmlm.chat.schemas.walk import rewrite, well_formed
 from warmlm.errors import InvalidRequest
 
@@ -101,6 +102,14 @@ class Wish:
         answer: Schema | None,
     ) -> Self:
         """`chosen` names the tools that may be called, if not all may."""
+        if len(tools) > limits.TOOLS:
+            raise InvalidRequest(f"There may be at most {limits.TOOLS} tools.", "tools")
+        size = sum(len(tool.description) + len(tool.parameters.text) for tool in tools)
+        if size + len(answer.text if answer else "") > limits.SCHEMA_CHARACTERS:
+            raise InvalidRequest(
+                f"The tools and schemas have more than {limits.SCHEMA_CHARACTERS} characters.",
+                answer.param if answer and len(answer.text) > size else "tools",
+            )
         names = {tool.name for tool in tools}
         if len(names) < len(tools):
             raise InvalidRequest("Two tools have the same name.", "tools")

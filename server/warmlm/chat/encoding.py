@@ -65,5 +65,5 @@ async def _run(model: Model, opened: OpenModel, job: Encode, param: str) -> Enco
                     advice = f' or more{beside}. Shorten it, or send "truncate": true.'
                     context = opened.layout.spec.context
                     raise ContextOverflow(tokens, context, f"{param}[{place}]", advice)
-    model.tally.count_reply(tokens, 0)
+    model.count_reply(tokens, 0)
     return Encoded(vectors, tokens)

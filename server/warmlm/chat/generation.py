@@ -8,7 +8,13 @@ from typing import Any
 
 from warmlm.chat.events import Delta, ReplyEvent, Started, Summary
 from warmlm.chat.schemas.enforcement import Relaxation
-from warmlm.errors import ContextOverflow, InvalidRequest
+from warmlm.errors import (
+    AdapterError,
+    ContextOverflow,
+    InvalidRequest,
+    ModelUnavailable,
+    WarmlmError,
+)
 from warmlm.pool.adapters import Choice
 from warmlm.pool.model import Model
 from warmlm.pool.residence import OpenModel
@@ -72,6 +78,8 @@ async def generate(
     async with aclosing(opened.worker.run(order.job)) as events:
         async for event in events:
             match event:
+                case Output(finish=Finish(reason="not_a_number")):
+                    raise _not_a_number(order.job)
                 case Output(finish=finish):
                     model.tally.generated_tokens += event.tokens
                     if finish:
@@ -85,8 +93,14 @@ async def generate(
                 case Refused():
                     raise _refusal(event, order, opened.layout.spec.context)
     summary = _summarize(order.job, prompt_tokens, waited, finishes)
-    model.tally.count_reply(prompt_tokens, summary.cached_tokens)
+    model.count_reply(prompt_tokens, summary.cached_tokens)
     yield summary
+
+
+def _not_a_number(job: Job) -> WarmlmError:
+    if job.generation.blend:
+        return AdapterError("With these adapters the logits are not numbers; lower their scales.")
+    return ModelUnavailable("The model's logits are not numbers; its weights may be damaged.")
 
 
 def _refusal(refused: Refused, order: Order, context: int) -> InvalidRequest:

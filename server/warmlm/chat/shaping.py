@@ -133,13 +133,13 @@ def _one_call_a_turn(messages: Sequence[Message]) -> Iterator[Message]:
 
 
 def _fold_into_results(messages: Sequence[Message]) -> list[Message]:
-    folded: list[Message] = []
+    runs: list[list[Message]] = []
     for message in messages:
-        if message.role == "user" and folded and folded[-1].role == "tool":
-            folded[-1] = replace(folded[-1], text=f"{folded[-1].text}\n\nUser: {message.text}")
+        if message.role == "user" and runs and runs[-1][0].role == "tool":
+            runs[-1].append(message)
         else:
-            folded.append(message)
-    return folded
+            runs.append([message])
+    return [replace(run[0], text="\n\nUser: ".join(m.text for m in run)) for run in runs]
 
 
 def _without_tools(message: Message, family: Family) -> Message:

@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 from jinja2 import TemplateError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from warmlm.chat.conversation import Message, Tool
+from warmlm.chat.sandbox import Runaway, Sandbox, render
 from warmlm.errors import InvalidRequest
 
 # What a template is given by us, and so cannot be given by a request.
@@ -31,7 +31,7 @@ class _GenerationTag(Extension):
 
 class Template:
     def __init__(self, source: str, bos: str, eos: str) -> None:
-        environment = ImmutableSandboxedEnvironment(
+        environment = Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
         environment.filters["tojson"] = _to_json
@@ -40,8 +40,8 @@ class Template:
         self._reserved = _RESERVED | environment.globals.keys()
         self._given: dict[str, object] = {"bos_token": bos, "eos_token": eos, "tools": None}
         try:
-            self._template = environment.from_string(source)
-        except TemplateError as error:
+            self._template = environment.bounded(source)
+        except (TemplateError, SyntaxError, RecursionError) as error:
             raise InvalidRequest(
                 f"The model's chat template is broken: {error}", "model"
             ) from error
@@ -59,7 +59,10 @@ class Template:
         """The rendering, or None if the template refuses."""
         try:
             return self.render(messages, tools=tools, generation_prompt=generation_prompt)
-        except InvalidRequest:
+        except InvalidRequest as error:
+            # Trying it again and again would take as many times as long.
+            if isinstance(error.__cause__, Runaway):
+                raise
             return None
 
     def render(
@@ -86,7 +89,7 @@ class Template:
         if tools:
             variables["tools"] = escape([tool.describe() for tool in tools], "system")
         try:
-            return self._template.render(variables)
+            return render(self._template, variables)
         except Exception as error:
             # A template is a program, and can fail in any way on input that it did not foresee.
             raise InvalidRequest(

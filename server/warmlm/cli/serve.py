@@ -80,6 +80,9 @@ def serve(
     idle_timeout: Annotated[
         str | None, _option("idle_timeout", "Unload after this long unused, such as 10m.")
     ] = None,
+    stall_timeout: Annotated[
+        str | None, _option("stall_timeout", "The longest step. Default: 5m.")
+    ] = None,
     preload: Annotated[
         bool | None, _option("preload", "Load at the start (default), or on first use.")
     ] = None,
@@ -125,6 +128,7 @@ def serve(
             "default_adapter": default_adapter,
             "fuse": fuse,
             "idle_timeout": idle_timeout,
+            "stall_timeout": stall_timeout,
             "preload": preload,
         },
         discover=offered_models,

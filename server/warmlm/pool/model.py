@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
-from warmlm.errors import Conflict, ModelUnavailable, QueueFull
+from warmlm.errors import BackingOff, Conflict, ModelUnavailable, QueueFull
 from warmlm.pool.adapters import Choice, Registered
+from warmlm.pool.backoff import Backoff
 from warmlm.pool.blocking import off_loop
 from warmlm.pool.blueprint import Blueprint
 from warmlm.pool.residence import OpenModel, Residence
@@ -23,6 +24,7 @@ class Model:
         self.adapters = blueprint.adapters
         self.created = int(time.time())
         self.tally = Tally()
+        self._backoff = Backoff()
         self._requests = 0
         # The last is the present one. Others are still finishing their requests, or ending.
         self._residences: list[Residence] = []
@@ -38,6 +40,12 @@ class Model:
     ) -> AsyncIterator[tuple[OpenModel, Blend]]:
         """Hold one of the places for requests, and keep the model and adapters loaded."""
         scales = self.adapters.resolve(choices)
+        if self.state == "failed" and (seconds := self._backoff.seconds_left):
+            raise BackingOff(
+                f"{self.name} has failed {self._backoff.deaths} times running, and rests for "
+                f"{seconds} s: {self._residences[-1].reason}",
+                seconds,
+            )
         places = self.settings.parallel + self.settings.queue
         if self._requests >= places:
             raise QueueFull(f"{self.name} already has {places} requests running or waiting.")
@@ -47,6 +55,10 @@ class Model:
                 yield held
         finally:
             self._requests -= 1
+
+    def count_reply(self, prompt_tokens: int, cached_tokens: int) -> None:
+        self.tally.count_reply(prompt_tokens, cached_tokens)
+        self._backoff.replied()
 
     async def load(self) -> None:
         """Like a request, this evicts or waits for other models."""
@@ -132,7 +144,7 @@ class Model:
             raise ModelUnavailable(f"{self.name}: the server is stopping")
         if not self._residences or self._residences[-1].leaving:
             self._residences = [each for each in self._residences if not each.ended.done()]
-            self._residences.append(Residence(self.blueprint, self.tally))
+            self._residences.append(Residence(self.blueprint, self.tally, self._backoff))
         return self._residences[-1]
 
     def _sweep(self) -> None:

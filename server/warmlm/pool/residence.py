@@ -10,9 +10,11 @@ from typing import Literal
 
 from warmlm.errors import ModelUnavailable, NoRoom, WarmlmError
 from warmlm.pool.attachments import Attachments
+from warmlm.pool.backoff import Backoff
 from warmlm.pool.blueprint import Blueprint
 from warmlm.pool.layout import Layout
 from warmlm.pool.status import State, Tally
+from warmlm.pool.watch import Watch
 from warmlm.pool.worker import Worker
 from warmlm.units import size_text
 from warmlm_engines.protocol import Loaded, Opened, Vocabulary
@@ -31,7 +33,7 @@ class OpenModel:
 
 
 class Residence:
-    def __init__(self, blueprint: Blueprint, tally: Tally) -> None:
+    def __init__(self, blueprint: Blueprint, tally: Tally, backoff: Backoff) -> None:
         self.name, self.pinned = blueprint.name, blueprint.settings.pinned
         self.state: State = "loading"
         self.leaving = False
@@ -39,7 +41,7 @@ class Residence:
         self.layout: Layout | None = None
         self.opened: OpenModel | None = None
         self.reason = "the server is stopping"
-        self._blueprint, self._tally = blueprint, tally
+        self._blueprint, self._tally, self._backoff = blueprint, tally, backoff
         self._holders = 0
         self._expiry: asyncio.TimerHandle | None = None
         self._changed = asyncio.Event()
@@ -106,6 +108,9 @@ class Residence:
             _log.error(
                 "%s: %s", self.name, self.reason, exc_info=not isinstance(error, WarmlmError)
             )
+            self._tally.failures += 1
+            if self._worker:
+                self._backoff.died()
             self._become("failed")
         finally:
             self.leaving = True
@@ -130,6 +135,8 @@ class Residence:
         worker = self._worker = await Worker.spawn(
             self.name, shares_cores=not self._blueprint.alone
         )
+        watch = Watch(self._blueprint.settings.stall_timeout, on_cpu=not layout.device.memory_bytes)
+        self._watching = asyncio.create_task(worker.watch(watch))
         vocabulary = (await worker.ask(spec, Opened)).vocabulary
         attachments = Attachments(worker, layout, self._blueprint.adapters, self)
         self.opened = OpenModel(layout, vocabulary, worker, attachments)
@@ -154,6 +161,7 @@ class Residence:
         self._become("failed" if self.state == "failed" else "unloaded")
         if self._worker:
             await self._worker.stop(self.reason, gently=was_ready)
+            self._watching.cancel()
         if self.layout:
             self.layout.budget.release(self)
 

@@ -8,12 +8,13 @@ import signal
 import sys
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
 import psutil
 
-from warmlm.errors import ModelUnavailable
+from warmlm.errors import ModelUnavailable, WarmlmError
+from warmlm.pool.watch import Pulse, Watch
 from warmlm_engines.protocol import (
     FRAME_HEADER,
     Accepted,
@@ -28,6 +29,7 @@ from warmlm_engines.protocol import (
     Event,
     Failed,
     Job,
+    Loaded,
     ModelSpec,
     Output,
     Refused,
@@ -41,6 +43,15 @@ JobEvent = Accepted | Refused | Output | Vector
 Answer = TypeVar("Answer")
 
 _CLOSING_SECONDS = 10
+# How many of a job's events may wait for a reader that has stopped.
+_LONGEST_BACKLOG = 16_384
+
+
+@dataclass(slots=True)
+class _Inbox:
+    # The verdict, and the end of each choice or input.
+    awaited: int
+    events: asyncio.Queue[JobEvent | WarmlmError] = field(default_factory=asyncio.Queue)
 
 
 class Worker:
@@ -51,8 +62,9 @@ class Worker:
         self._name = name
         self._process, self._input, self._output = process, process.stdin, process.stdout
         self._ids = itertools.count()
-        # None in a job's queue says that the worker has ended.
-        self._jobs: dict[int, asyncio.Queue[JobEvent | None]] = {}
+        self._messages, self._is_loaded = 0, False
+        # Those that it has yet to finish.
+        self._jobs: dict[int, _Inbox] = {}
         self._attaching: dict[str, asyncio.Future[str | None]] = {}
         self._reason: str | None = None
 
@@ -101,31 +113,31 @@ class Worker:
                 case Failed(reason):
                     raise ModelUnavailable(reason)
                 case _:
+                    self._is_loaded |= isinstance(event, Loaded)
                     return event
 
     async def run(self, job: Job | Encode) -> AsyncGenerator[JobEvent]:
         """A job's verdict, then its outputs. Closing the generator early cancels the job."""
-        job = replace(job, id=next(self._ids))
-        events = self._jobs[job.id] = asyncio.Queue()
         if self._reason:
-            events.put_nowait(None)
+            raise ModelUnavailable(f"{self._name}: {self._reason}")
+        job = replace(job, id=next(self._ids))
+        inbox = self._jobs[job.id] = _Inbox(1 + job.parts)
         self._send(job)
-        # The verdict, and the end of each choice or input.
-        awaited = 1 + job.parts
         try:
-            while awaited:
-                event = await events.get()
-                if event is None:
-                    raise ModelUnavailable(f"{self._name}: {self._reason}")
-                if isinstance(event, Refused):
-                    awaited = 0
-                elif not isinstance(event, Output) or event.finish:
-                    awaited -= 1
+            while inbox.awaited or not inbox.events.empty():
+                if isinstance(event := await inbox.events.get(), WarmlmError):
+                    raise event
                 yield event
         finally:
-            del self._jobs[job.id]
-            if awaited:
-                self._send(Cancel(job.id))
+            self._cancel(job.id)
+
+    async def watch(self, watch: Watch) -> None:
+        """If it stops answering, make `listen` say so."""
+        with suppress(psutil.Error):
+            process = psutil.Process(self._process.pid)
+            while not (fault := watch.fault(self._pulse(process))):
+                await asyncio.sleep(1)
+            self._output.set_exception(ModelUnavailable(fault))
 
     async def attach(self, adapter: Adapter) -> str | None:
         """Load an adapter, or say why it cannot be."""
@@ -144,13 +156,13 @@ class Worker:
     async def stop(self, reason: str, *, gently: bool = False) -> None:
         """Fail every job, and end the process; gently, after it has saved its prefixes."""
         self._reason = reason
-        for events in self._jobs.values():
-            events.put_nowait(None)
+        while self._jobs:
+            self._jobs.popitem()[1].events.put_nowait(ModelUnavailable(f"{self._name}: {reason}"))
         while self._attaching:
             self._attaching.popitem()[1].set_result(None)
         if gently:
             self._send(Close())
-            with suppress(TimeoutError, ConnectionError):
+            with suppress(TimeoutError, ConnectionError, ModelUnavailable):
                 await asyncio.wait_for(self._output.read(), _CLOSING_SECONDS)
         with suppress(ProcessLookupError):
             self._process.kill()
@@ -168,12 +180,34 @@ class Worker:
             status = await self._process.wait()
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             return Failed(f"the worker died ({cause})")
+        self._messages += 1
         return event
 
     def _deliver(self, event: JobEvent) -> None:
         # A cancelled job's last events may still be on their way.
-        if events := self._jobs.get(event.job):
-            events.put_nowait(event)
+        if (inbox := self._jobs.get(event.job)) is None:
+            return
+        if inbox.events.qsize() >= _LONGEST_BACKLOG:
+            inbox.events.put_nowait(ModelUnavailable("The reply was not read, and so was ended."))
+            self._cancel(event.job)
+            return
+        inbox.events.put_nowait(event)
+        if isinstance(event, Refused):
+            inbox.awaited = 0
+        elif not isinstance(event, Output) or event.finish:
+            inbox.awaited -= 1
+        if not inbox.awaited:
+            del self._jobs[event.job]
+
+    def _cancel(self, job: int) -> None:
+        if self._jobs.pop(job, None):
+            self._send(Cancel(job))
+
+    def _pulse(self, process: psutil.Process) -> Pulse:
+        owes_work = self._is_loaded and bool(self._jobs)
+        cpu_seconds, status = sum(process.cpu_times()[:2]), process.status()
+        is_stopped, on_disk = status == psutil.STATUS_STOPPED, status == psutil.STATUS_DISK_SLEEP
+        return Pulse(self._messages, owes_work, cpu_seconds, is_stopped, on_disk)
 
 
 async def run_errand(errand: Errand, kind: type[Answer]) -> Answer:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from warmlm.errors import SourceError
+from warmlm.store.damage import check_contents
 from warmlm.store.footprint import Footprint, read_footprint
 from warmlm.store.gguf_header import read_gguf_header
 from warmlm.store.json_file import read_json
@@ -87,7 +88,7 @@ def read_card(path: Path) -> ModelCard:
         return _checkpoint_card(path) if path.is_dir() else _gguf_card(path)
     except OSError as error:
         raise SourceError(f"cannot read {error.filename}: {error.strerror}") from error
-    except (TypeError, LookupError, AttributeError) as error:
+    except (TypeError, LookupError, AttributeError, ArithmeticError, ValueError) as error:
         raise SourceError(f"{path} describes its model in a way that makes no sense") from error
 
 
@@ -120,6 +121,8 @@ def _checkpoint_card(folder: Path) -> ModelCard:
     if (folder / ADAPTER_CONFIG).exists() and not any(folder.glob("model*.safetensors")):
         raise _not_a_model(folder)
     config = read_json(folder / "config.json", dict[str, Any])
+    if (tokenizer := folder / "tokenizer.json").exists():
+        check_contents(tokenizer)
     tied = Weights(folder, config, {}).shape.get("tie_word_embeddings")
     tensors = {
         name: tensor

@@ -10,6 +10,7 @@ from typing import Any
 
 from warmlm_engines.weights import Weights
 
+_MOST_LAYERS = 10_000
 _KV_BYTES, _STATE_BYTES = 2, 4
 # Architectures whose headers do not say that only every n-th layer has full attention.
 _FULL_EVERY = {"gemma2": 2, "gemma3": 6, "gpt-oss": 2, "cohere2": 4}
@@ -42,6 +43,11 @@ class Footprint:
 
 
 def read_footprint(weights: Weights) -> Footprint:
+    if (
+        max(weights.shape.get(key) or 0 for key in ("block_count", "num_hidden_layers"))
+        > _MOST_LAYERS
+    ):
+        raise ValueError("too many layers")
     return _of_gguf(weights) if weights.is_gguf else _of_checkpoint(weights.shape)
 
 

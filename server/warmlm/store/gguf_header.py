@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from warmlm.errors import SourceError
+from warmlm.store.damage import check_contents
 from warmlm_engines.weights import Stored
 
 _STRING, _ARRAY = 8, 9
@@ -27,6 +28,7 @@ _TYPES = (
 
 def read_gguf_header(path: Path) -> tuple[dict[str, Any], dict[str, Stored]]:
     """Every key's value, with `None` for arrays of strings and other long arrays; and tensors."""
+    check_contents(path)
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise SourceError(f"{path} is not a GGUF file; for safetensors, name their folder")

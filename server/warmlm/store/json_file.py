@@ -7,6 +7,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from warmlm.errors import SourceError
+from warmlm.store.damage import check_contents
 
 Shape = TypeVar("Shape")
 
@@ -23,4 +24,5 @@ def read_json(file: Path, shape: type[Shape]) -> Shape:
         place = "".join(f"{step}: " for step in problem["loc"])
         raise SourceError(f"{file}: {place}{problem['msg']}") from error
     except ValueError as error:
+        check_contents(file)
         raise SourceError(f"{file} is not valid JSON: {error}") from error

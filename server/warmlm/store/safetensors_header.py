@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from warmlm.errors import SourceError
+from warmlm.store.damage import check_contents
 from warmlm_engines.weights import Stored
 
 _LENGTH_BYTES = 8
@@ -17,6 +18,7 @@ def holds_safetensors_header(start: bytes) -> bool:
 
 
 def read_safetensors_header(path: Path) -> dict[str, Stored]:
+    check_contents(path)
     with path.open("rb") as file:
         length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
         text = file.read(length) if length <= _LONGEST_HEADER else b""
@@ -27,8 +29,20 @@ def read_safetensors_header(path: Path) -> dict[str, Stored]:
                 begin, end = map(int, entry["data_offsets"])
                 shape = tuple(map(int, entry["shape"]))
                 tensors[name] = Stored(path, start + begin, end - begin, entry["dtype"], shape)
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise SourceError(f"{path} is not a safetensors file") from error
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
+        cause = (
+            "cut short"
+            if text.startswith(b"{") and len(text) < length
+            else "not a safetensors file"
+        )
+        raise SourceError(f"{path} is {cause}") from error
     if max((t.offset + t.size for t in tensors.values()), default=0) > path.stat().st_size:
         raise SourceError(f"{path} is cut short")
     return tensors

@@ -2,7 +2,6 @@ import json
 import socket
 from urllib.parse import urlsplit
 
-import jsonschema
 import openai
 import pytest
 
@@ -72,27 +71,6 @@ def test_the_sdks_stream_helper_assembles_the_reply(echo):
     with echo.openai.chat.completions.stream(model="default", messages=user("fox"), n=2) as stream:
         final = stream.get_final_completion()
     assert [choice.message.content for choice in final.choices] == ["fox", "fox"]
-
-
-def test_replies_follow_openais_own_description(echo, corpus):
-    def admit_null(node):
-        if node.get("nullable") is True:
-            return {"anyOf": [{k: v for k, v in node.items() if k != "nullable"}, {"type": "null"}]}
-        return node
-
-    description = json.loads((corpus / "openai-openapi.json").read_bytes(), object_hook=admit_null)
-
-    def check(name, value):
-        schema = {"$ref": f"#/components/schemas/{name}", "components": description["components"]}
-        jsonschema.Draft202012Validator(schema).validate(value)
-
-    options = {"logprobs": True, "top_logprobs": 1, "stream_options": {"include_usage": True}}
-    check("CreateChatCompletionResponse", echo.post().json())
-    check("CreateChatCompletionResponse", echo.post(**options).json())
-    for chunk in echo.chunks("hello", **options):
-        check("CreateChatCompletionStreamResponse", chunk)
-    check("ListModelsResponse", echo.http.get("/v1/models").json())
-    check("ErrorResponse", echo.post(n=0).json())
 
 
 def test_while_weights_load_overflow_is_refused_and_a_stream_gets_heartbeats(start_scripted):

@@ -2,6 +2,8 @@
 
 import json
 import re
+from itertools import pairwise
+from random import Random
 
 import jsonschema
 import numpy as np
@@ -276,3 +278,23 @@ def test_published_templates_render_calls_that_parse_back_and_fit_the_grammar(co
                 exchange.accepts(first[:end]) and exchange.parse([first[:end]]).calls
                 for end in ends
             ), first
+
+
+def test_mangled_output_never_raises_and_parses_alike_however_it_is_split(name):
+    exchange, random = Exchange(name, tools=TOOLS), Random(name)
+    sound = family_named(name).calls[0].write([ToolCall("", "book", ARGUMENTS)] * 2)
+    for _ in range(40):
+        text = sound
+        for _ in range(random.randint(1, 4)):
+            start, other = random.randrange(len(text) + 1), random.randrange(len(sound))
+            junk = random.choice(["", sound[other : other + 20], *'"\\{}[]<>\n', "🦔"])
+            text = text[:start] + junk + text[start + random.randint(0, 9) :]
+        cuts = [0, *sorted(random.choices(range(len(text) + 1), k=30)), len(text)]
+        whole, split = (
+            exchange.parse([text]),
+            exchange.parse([text[a:b] for a, b in pairwise(cuts)]),
+        )
+        assert (whole.content, [call[0] for call in whole.calls]) == (
+            split.content,
+            [call[0] for call in split.calls],
+        ), text

@@ -41,7 +41,11 @@ def converted(recipe: Recipe, home: Path) -> Path:
             finally:
                 partial.unlink(missing_ok=True)
     except OSError as error:
-        raise LoadError(f"cannot write {target}: {error}") from error
+        # numpy reports a short write without its cause.
+        cause = error.strerror or "No space left on device"
+        raise LoadError(
+            f"cannot write {target}: {cause}; WARMLM_HOME says where it goes"
+        ) from error
     return target
 
 

@@ -19,7 +19,7 @@ def anthropic_routes(pool: Pool, replier: Replier) -> APIRouter:
 
     @routes.post("")
     async def create_message(request: Request) -> Response:
-        body = MessagesRequest.parse(await request.body())
+        body = await MessagesRequest.read(request)
         model, options, name = body.route(pool)
         events = entry_of(request).watch(
             model.name, replier.reply(model, body.conversation(), options)
@@ -35,7 +35,7 @@ def anthropic_routes(pool: Pool, replier: Replier) -> APIRouter:
 
     @routes.post("/count_tokens")
     async def count_tokens(request: Request) -> Response:
-        body = MessagesRequest.parse(await request.body())
+        body = await MessagesRequest.read(request)
         model, options, _ = body.route(pool)
         counting = replier.count_tokens(model, body.conversation(), options)
         return json_response({"input_tokens": await while_connected(request.receive, counting)})

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from warmlm.api.text_parts import AS_PARTS
-from warmlm.api.wire import Wire, string_as
+from warmlm.api.wire import ONE_OR_MORE, Many, Wire, string_as
 from warmlm.chat.conversation import Message, ToolCall, join_parts
 
 # Claude Code's first system block differs from request to request, which would defeat the cache.
@@ -64,7 +63,7 @@ class _Block(Wire):
         return self
 
 
-Blocks = Annotated[list[Annotated[_Block, string_as("text")]], AS_PARTS]
+Blocks = Annotated[Many[Annotated[_Block, string_as("text")]], ONE_OR_MORE]
 _Block.model_rebuild()
 
 

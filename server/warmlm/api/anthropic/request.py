@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from warmlm import limits
 from warmlm.api.anthropic.content import Blocks, Turn, system_messages, translate
 from warmlm.api.generation_fields import ConversationFields, Effort, TokenCap
-from warmlm.api.wire import ToolName, Wire
+from warmlm.api.wire import Many, ToolName, Wire
 from warmlm.chat.conversation import Conversation, Mode, Reasoning, Schema, Tool, Wish
 from warmlm.chat.generation import Options
 from warmlm.errors import InvalidRequest
@@ -59,9 +60,9 @@ class MessagesRequest(ConversationFields):
     }
 
     system: Blocks = []
-    messages: list[Turn] = Field(min_length=1)
+    messages: Many[Turn] = Field(min_length=1, max_length=limits.MESSAGES)
     max_tokens: TokenCap = None
-    tools: list[_Tool] = []
+    tools: Many[_Tool] = Field([], max_length=limits.TOOLS)
     tool_choice: _ToolChoice = _ToolChoice(type="auto")
     thinking: _Thinking = _Thinking(type="disabled")
     output_config: _OutputConfig = _OutputConfig()

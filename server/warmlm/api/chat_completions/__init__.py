@@ -18,7 +18,7 @@ def chat_routes(pool: Pool, replier: Replier) -> APIRouter:
 
     @routes.post("/v1/chat/completions")
     async def create_chat_completion(request: Request) -> Response:
-        body = ChatRequest.parse(await request.body())
+        body = await ChatRequest.read(request)
         model, options, name = body.route(pool)
         events = entry_of(request).watch(
             model.name, replier.reply(model, body.conversation(), options)

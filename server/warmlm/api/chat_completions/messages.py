@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import AliasChoices, Field, model_validator
 
 from warmlm.api.text_parts import Parts, text_of
-from warmlm.api.wire import Wire
+from warmlm.api.wire import Many, Wire
 from warmlm.chat.conversation import Message, ToolCall, join_parts
 
 
@@ -27,7 +27,7 @@ class ChatMessage(Wire):
     reasoning_content: str | None = Field(
         None, validation_alias=AliasChoices("reasoning_content", "reasoning")
     )
-    tool_calls: list[_ToolCall] = []
+    tool_calls: Many[_ToolCall] = []
     tool_call_id: str | None = None
     function_call: None = None
     audio: None = None

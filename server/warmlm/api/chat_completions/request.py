@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from warmlm import limits
 from warmlm.api.chat_completions.messages import ChatMessage
 from warmlm.api.chat_completions.tools import ToolFields
 from warmlm.api.generation_fields import (
@@ -13,6 +14,7 @@ from warmlm.api.generation_fields import (
     StreamOptions,
     TokenCap,
 )
+from warmlm.api.wire import Many
 from warmlm.chat.conversation import Conversation, Reasoning
 from warmlm.chat.generation import Options
 from warmlm.errors import InvalidRequest
@@ -29,7 +31,7 @@ class ChatRequest(ConversationFields, ToolFields):
         "store": (False,),
     }
 
-    messages: list[ChatMessage] = Field(min_length=1)
+    messages: Many[ChatMessage] = Field(min_length=1, max_length=limits.MESSAGES)
     stream_options: StreamOptions = StreamOptions()
 
     reasoning_effort: Effort | None = None
@@ -37,7 +39,7 @@ class ChatRequest(ConversationFields, ToolFields):
     thinking_budget: Annotated[Annotated[int, Field(ge=0)] | None, MINUS_ONE_IS_NONE] = None
     include_reasoning: bool = True
 
-    n: int = Field(1, ge=1, le=128)
+    n: int = Field(1, ge=1, le=limits.CHOICES)
     max_tokens: TokenCap = None
     max_completion_tokens: TokenCap = None
     logprobs: bool = False

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from warmlm.api.wire import ToolName, Wire, string_as
+from warmlm import limits
+from warmlm.api.wire import Many, ToolName, Wire, string_as
 from warmlm.chat.conversation import Mode, Schema, Tool, Wish
 from warmlm.errors import InvalidRequest
 
@@ -28,7 +29,7 @@ class _Tool(Wire):
 
 class _Allowed(Wire):
     mode: Literal["auto", "required"] = "auto"
-    tools: list[_Tool] = Field(min_length=1)
+    tools: Many[_Tool] = Field(min_length=1, max_length=limits.TOOLS)
 
 
 class _ToolChoice(Wire):
@@ -64,7 +65,7 @@ class _ResponseFormat(Wire):
 
 
 class ToolFields(Wire):
-    tools: list[_Tool] = []
+    tools: Many[_Tool] = Field([], max_length=limits.TOOLS)
     tool_choice: Annotated[_ToolChoice, string_as("type")] = _ToolChoice(type="auto")
     parallel_tool_calls: bool = True
     response_format: _ResponseFormat = _ResponseFormat(type="text")

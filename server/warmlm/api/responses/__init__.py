@@ -23,7 +23,7 @@ def response_routes(pool: Pool, replier: Replier) -> APIRouter:
 
     @routes.post("")
     async def create_response(request: Request) -> Response:
-        body = ResponsesRequest.parse(await request.body())
+        body = await ResponsesRequest.read(request)
         model, options, name = body.route(pool)
         history, toolbox = store.history(body.previous_response_id, body.input), body.toolbox()
         conversation = body.conversation(history, toolbox)
@@ -40,7 +40,7 @@ def response_routes(pool: Pool, replier: Replier) -> APIRouter:
 
     @routes.post("/input_tokens")
     async def count_input_tokens(request: Request) -> Response:
-        body = ResponsesRequest.parse(await request.body())
+        body = await ResponsesRequest.read(request)
         model, options, _ = body.route(pool)
         history = store.history(body.previous_response_id, body.input)
         counting = replier.count_tokens(model, body.conversation(history, body.toolbox()), options)

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
+from itertools import groupby
 from typing import Any, Literal, Self
 
 from pydantic import model_validator
@@ -86,15 +86,14 @@ class Item(Wire):
 def translate(items: Iterable[Item]) -> list[Message]:
     """A thought, a text and calls that follow one another were one turn of the assistant's."""
     messages: list[Message] = []
-    for item in items:
-        message, last = item.translate(), messages[-1] if messages else None
-        if last and last.role == message.role == "assistant":
-            messages[-1] = replace(
-                last,
-                text=join_parts([last.text, message.text]),
-                reasoning=join_parts([last.reasoning or "", message.reasoning or ""]) or None,
-                tool_calls=last.tool_calls + message.tool_calls,
+    for role, group in groupby(map(Item.translate, items), key=lambda message: message.role):
+        run = list(group)
+        if role == "assistant":
+            text, thought = (
+                join_parts(m.text for m in run),
+                join_parts(m.reasoning or "" for m in run),
             )
-        else:
-            messages.append(message)
+            calls = tuple(call for message in run for call in message.tool_calls)
+            run = [Message(role, text, reasoning=thought or None, tool_calls=calls)]
+        messages += run
     return messages

@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, Field
 
+from warmlm import limits
 from warmlm.api.generation_fields import ConversationFields, Effort, TokenCap
 from warmlm.api.responses.items import Item, translate
 from warmlm.api.responses.tools import Definition, Toolbox, ToolChoice
-from warmlm.api.wire import ONE_OR_MORE, Json, Wire, string_as
+from warmlm.api.wire import ONE_OR_MORE, Json, Many, Wire, string_as
 from warmlm.chat.conversation import Conversation, Message, Reasoning, Schema
 from warmlm.chat.generation import Options
 from warmlm.errors import InvalidRequest
@@ -51,17 +52,17 @@ class ResponsesRequest(ConversationFields):
         "context_management": ([],),
     }
 
-    input: Annotated[list[Item], ONE_OR_MORE] = []
+    input: Annotated[Many[Item], Field(max_length=limits.MESSAGES), ONE_OR_MORE] = []
     instructions: str | None = None
     previous_response_id: str | None = None
     store: bool = True
-    metadata: dict[str, str] = {}
-    tools: list[Definition] = []
+    metadata: Annotated[dict[str, str], Field(fail_fast=True)] = {}
+    tools: Many[Definition] = Field([], max_length=limits.TOOLS)
     tool_choice: Annotated[ToolChoice, string_as("type")] = ToolChoice(type="auto")
     parallel_tool_calls: bool = True
     text: _Text = _Text()
     reasoning: _Reasoning = _Reasoning()
-    include: list[str] = []
+    include: Many[str] = []
     max_output_tokens: TokenCap = Field(
         None, validation_alias=AliasChoices("max_output_tokens", "max_tokens")
     )
@@ -71,6 +72,8 @@ class ResponsesRequest(ConversationFields):
         return Toolbox(self.tools)
 
     def conversation(self, history: Sequence[Item], toolbox: Toolbox) -> Conversation:
+        if len(history) > limits.MESSAGES:
+            raise InvalidRequest(f"The conversation has over {limits.MESSAGES} items.", "input")
         system = [Message("system", self.instructions)] if self.instructions else []
         if not (messages := (*system, *translate(history))):
             raise InvalidRequest("input is required.", "input")

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from warmlm.api.wire import Json, ToolName, Wire
+from warmlm import limits
+from warmlm.api.wire import Json, Many, ToolName, Wire
 from warmlm.chat.conversation import Mode, Schema, Tool, Wish
 from warmlm.chat.schemas.enforcement import Relaxation
 from warmlm.chat.schemas.lark_pattern import lark_pattern
@@ -34,7 +36,7 @@ class Definition(Wire):
     parameters: dict[str, Any] = {}
     strict: bool = False
     format: _Format = _Format()
-    tools: list["Definition"] = []
+    tools: Many["Definition"] = Field([], max_length=limits.TOOLS)
 
     @model_validator(mode="before")
     @classmethod
@@ -67,7 +69,7 @@ class _Named(Wire):
 class ToolChoice(_Named):
     type: Literal["none", "auto", "required", "function", "custom", "allowed_tools"]
     mode: Literal["auto", "required"] = "auto"
-    tools: list[_Named] = []
+    tools: Many[_Named] = Field([], max_length=limits.TOOLS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +86,7 @@ class Toolbox:
         self.described = [each.describe() for each in definitions if each.type in _OURS]
         # Hosted tools, and grammars that no pattern can express.
         self.relaxed: list[Relaxation] = []
-        self._offered = list(self._flatten(definitions, "tools", None))
+        self._offered = list(islice(self._flatten(definitions, "tools", None), limits.TOOLS + 1))
 
     def __getitem__(self, name: str) -> Offered:
         return next(each for each in self._offered if each.shown.name == name)

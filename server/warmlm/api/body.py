@@ -1,0 +1,57 @@
+"""A request's bytes as JSON, within the limits."""
+
+import asyncio
+import json
+
+from starlette.requests import Request
+
+from warmlm import limits
+from warmlm.errors import InvalidRequest, TooLarge
+
+_TOO_DEEP = f"The request body is nested more than {limits.NESTING} deep."
+
+
+async def receive(request: Request) -> bytes:
+    too_large = TooLarge(f"The request body is larger than {limits.BODY_BYTES // 2**20} MiB.")
+    if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
+        raise too_large
+    if (encoding := request.headers.get("content-encoding", "identity")) != "identity":
+        raise InvalidRequest(f"The request body is compressed ({encoding}); send plain JSON.")
+    body = bytearray()
+    try:
+        async with asyncio.timeout(limits.BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limits.BODY_BYTES:
+                    raise too_large
+    except TimeoutError as error:
+        raise InvalidRequest(
+            f"The request body took over {limits.BODY_SECONDS} s to come."
+        ) from error
+    return bytes(body)
+
+
+def well_formed(body: bytes) -> bytes:
+    """The body is JSON whatever its content type says, as with a plain `curl -d`."""
+    if sum(map(body.count, b",[{")) > limits.BODY_MARKS:
+        raise TooLarge(f"The request body has more than {limits.BODY_MARKS} brackets and commas.")
+    try:
+        value = json.loads(body)
+        check_nesting(value)
+        # JavaScript clients cut strings in the middle of a character, and send the half.
+        return json.dumps(value, ensure_ascii=False).encode(errors="replace")
+    except RecursionError as error:
+        raise InvalidRequest(_TOO_DEEP) from error
+    except ValueError as error:
+        raise InvalidRequest(f"The request body is not valid JSON: {error}") from error
+
+
+def check_nesting(value: object) -> None:
+    level = [value]
+    for _ in range(limits.NESTING):
+        inner = (
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+        )
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+    if level:
+        raise InvalidRequest(_TOO_DEEP)

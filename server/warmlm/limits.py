@@ -1,0 +1,18 @@
+"""The most that one request may hold. Each is well above what agents send."""
+
+BODY_BYTES = 16 * 2**20
+# Its brackets and commas, which bound the number of objects that reading it makes.
+BODY_MARKS = 1_500_000
+BODY_SECONDS = 60
+NESTING = 100
+MESSAGES = 10_000
+TOOLS = 1_024
+# Of the tools' schemas and descriptions, and the answer's schema, together.
+SCHEMA_CHARACTERS = 2**20
+CHOICES = 128
+# Prompts or inputs; and prompts times choices.
+BATCH = 2_048
+STOPS, STOP_CHARACTERS = 256, 1_024
+
+TEMPLATE_SECONDS = 5
+TEMPLATE_CHARACTERS = 4 * BODY_BYTES

@@ -1,0 +1,225 @@
+"""No request gives a 5xx or ends a worker. WARMLM_FUZZ multiplies the number of tries."""
+
+import copy
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from tests.support.calls import CITY
+from tests.support.server import Server, user
+
+EFFORT = int(os.environ.get("WARMLM_FUZZ", 1))
+SAMPLING = {
+    "temperature": 1,
+    "top_k": 5,
+    "top_p": 0.9,
+    "min_p": 0.1,
+    "seed": 1,
+    "stop": ["z"],
+    "repetition_penalty": 1.1,
+    "presence_penalty": 1,
+    "logit_bias": {"5": 3},
+    "ignore_eos": False,
+    "adapter": [{"name": "a", "scale": 1}],
+    "stream": False,
+    "max_tokens": 6,
+}
+SCHEMA = {
+    "type": "object",
+    "$defs": {"n": {"type": "integer", "minimum": 1, "multipleOf": 2}},
+    "properties": {
+        "a": {"type": "string", "pattern": "^a+$", "maxLength": 3},
+        "b": {"anyOf": [{"$ref": "#/$defs/n"}, {"enum": [1, "x"]}], "description": "d"},
+        "c": {"type": "array", "items": {"const": None}, "minItems": 1},
+    },
+    "required": ["a"],
+}
+CALL = {"id": "1", "function": {"name": "f", "arguments": '{"a": "a"}'}}
+SEEDS = {
+    "/v1/chat/completions": {
+        "messages": [
+            *user([{"type": "text", "text": "hi"}]),
+            {"role": "assistant", "tool_calls": [CALL], "reasoning_content": "r"},
+            {"role": "tool", "tool_call_id": "1", "content": "ok"},
+        ],
+        "tools": [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}],
+        "tool_choice": "required",
+        "response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}},
+        "n": 2,
+        "logprobs": True,
+        "top_logprobs": 2,
+        "enable_thinking": True,
+        "thinking_budget": 1,
+        "chat_template_kwargs": {"a": 1},
+    },
+    "/v1/responses": {
+        "input": [
+            *user("hi"),
+            {"type": "reasoning", "encrypted_content": "warmlm-v1:YQ==", "summary": []},
+            {"type": "custom_tool_call", "call_id": "1", "name": "c", "input": "a"},
+            {"type": "custom_tool_call_output", "call_id": "1", "output": "b"},
+        ],
+        "tools": [
+            {"type": "namespace", "name": "n", "tools": [{"name": "f", "parameters": CITY}]},
+            {
+                "type": "custom",
+                "name": "c",
+                "format": {"type": "grammar", "definition": 'start: "a"'},
+            },
+        ],
+        "tool_choice": {"type": "custom", "name": "c"},
+        "reasoning": {"effort": "none", "summary": "auto"},
+        "max_output_tokens": 40,
+    },
+    "/v1/messages": {
+        "system": [{"type": "text", "text": "s"}],
+        "messages": [
+            {
+                "role": "assistant",
+                "content": [{"type": "tool_use", "id": "1", "name": "f", "input": {}}],
+            },
+            *user([{"type": "tool_result", "tool_use_id": "1", "content": [{"text": "a"}]}]),
+            {"role": "assistant", "content": "So"},
+        ],
+        "tools": [{"name": "f", "input_schema": SCHEMA}],
+        "thinking": {"type": "enabled", "budget_tokens": 1},
+    },
+    "/v1/completions": {
+        "prompt": [[1, 2], "a b"],
+        "echo": True,
+        "logprobs": 1,
+        "suffix": "",
+        "n": 2,
+    },
+}
+ODD = [
+    *(
+        None,
+        True,
+        False,
+        0,
+        1,
+        -1,
+        2,
+        100,
+        -100,
+        383,
+        384,
+        2**31,
+        2**64,
+        -(2**70),
+        1e-30,
+        0.5,
+        1e308,
+    ),
+    *(
+        "",
+        " ",
+        "a",
+        "\0",
+        "\ud83e",
+        "🦔",
+        "<|im_end|>",
+        "</think>",
+        "{{ 1 }}",
+        "#",
+        "(",
+        "[^\\s\\S]",
+        "a{99999}",
+    ),
+    *("object", "string", "null", "system", "assistant", "tool", "none", "auto", "function"),
+    *([], [[]], [None], [""], [{}], {}, {"": {}}, {"$ref": "#"}, {"type": []}, {"not": {}}, SCHEMA),
+]
+
+
+@pytest.fixture(scope="module")
+def server(tiny, lora, home, tmp_path_factory):
+    model = f'source = "{tiny("qwen2").folder}"\nadapters = {{ a = "{lora("qwen2").folder}" }}\n'
+    variants = {
+        "llamacpp": 'engine = "llamacpp"',
+        "tagged": 'engine = "llamacpp"\nformat = "qwen-xml"',
+        "mlx": 'engine = "mlx"',
+    }
+    config = tmp_path_factory.mktemp("config") / "pool.toml"
+    text = "".join(f"[models.{name}]\n{model}{own}\n" for name, own in variants.items())
+    config.write_text(text + '[models.embed]\nsource = "sentence-transformers/all-MiniLM-L6-v2"')
+    with Server("--config", config, "--no-preload", home=home) as server:
+        yield server
+        assert "Traceback" not in server.log
+        assert not any(server.status(name)["failures"] for name in server.states())
+
+
+def places(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
+
+
+def mutated(body, random):
+    body = copy.deepcopy(body)
+    for _ in range(random.choice([1, 1, 2, 3])):
+        parent, key = random.choice(list(places(body)))
+        if random.random() < 0.15 and len(body) > 1:
+            del parent[key]
+        else:
+            parent[key] = copy.deepcopy(random.choice(ODD))
+    return body
+
+
+@pytest.mark.parametrize(("model", "tries"), [("llamacpp", 60), ("tagged", 30), ("mlx", 10)])
+@pytest.mark.parametrize("path", SEEDS)
+def test_requests_that_are_nearly_right(server, path, model, tries):
+    random, served = Random(f"{path}{model}{EFFORT}"), 0
+    for _ in range(tries * EFFORT):
+        body = mutated(SAMPLING | SEEDS[path], random) | {"model": model}
+        # Only the length of the reply is spared.
+        if body.get("max_tokens") not in (0, 1, 2):
+            body["max_tokens"] = 6
+        response = server.http.post(path, content=json.dumps(body))
+        assert response.status_code < 500, (body, response.text)
+        served += response.status_code == 200
+    assert served
+
+
+def test_encoding_requests_that_are_nearly_right(server):
+    random = Random(EFFORT)
+    seed = {
+        "input": ["a", [101, 5]],
+        "dimensions": 3,
+        "truncate": True,
+        "encoding_format": "base64",
+    }
+    for _ in range(60 * EFFORT):
+        body = json.dumps(mutated(seed, random))
+        assert server.http.post("/v1/embeddings", content=body).status_code < 500, body
+
+
+@pytest.mark.parametrize("model", ["llamacpp", "mlx"])
+def test_an_adapter_that_overflows_fails_only_its_own_request(server, model):
+    before = server.say("hi", model=model, temperature=0, max_tokens=5)
+    loud = [{"name": "a", "scale": 100}] * 16
+    assert server.post("hi", model=model, adapter=loud, max_tokens=5).status_code in (200, 400)
+    assert server.say("hi", model=model, temperature=0, max_tokens=5) == before
+
+
+def test_schemathesis_finds_nothing_in_our_own_description(start_scripted, tmp_path):
+    checks = "not_a_server_error,status_code_conformance,"
+    checks += "content_type_conformance,response_schema_conformance"
+    options = ["--checks", checks, "--phases", "fuzzing", "--seed", "1", "--no-color"]
+    options += ["--max-examples", str(8 * EFFORT), "--suppress-health-check", "all"]
+    with start_scripted("--context", 128) as server:
+        command = [
+            Path(sys.executable).with_name("schemathesis"),
+            "run",
+            f"{server.url}/openapi.json",
+        ]
+        result = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout
+        assert "Traceback" not in server.log and not server.status()["failures"]
+        print(result.stdout)
