@@ -4,13 +4,14 @@ name: warmlm
 
 x-server: &server
   command: ["serve", "${WARMLM_MODEL:-HuggingFaceTB/SmolLM2-360M-Instruct}"]
+  # These come from the shell. Without a key, the server does not start.
   environment:
-    WARMLM_API_KEY: ${WARMLM_API_KEY:?set WARMLM_API_KEY to a secret of your choice}
+    WARMLM_API_KEY:
     HF_TOKEN:
   ports: ["127.0.0.1:8081:8081"]
   volumes: ["data:/data"]
   init: true
-  restart: unless-stopped
+  restart: on-failure:3
   # Long enough to save cached prompts.
   stop_grace_period: 20s
   cap_drop: [ALL]

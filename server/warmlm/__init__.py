@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from warmlm.errors import (
+    Conflict,
     ContextOverflow,
     InvalidRequest,
     ModelUnavailable,
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from warmlm.store.progress import Progress
 
 __all__ = [
+    "Conflict",
     "ContextOverflow",
     "InvalidRequest",
     "ModelUnavailable",

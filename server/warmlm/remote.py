@@ -12,11 +12,19 @@ if TYPE_CHECKING:
     import httpx2
 
 
+class Refusal(WarmlmError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class Remote:
     def __init__(self, url: str | None, host: str = "127.0.0.1", port: int = 8081) -> None:
         url = url or (f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
         self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
-        self.key = os.environ.get("WARMLM_API_KEY")
+        self.key = os.environ.get("WARMLM_API_KEY", "").strip()
+        if not (self.key.isascii() and self.key.isprintable()):
+            raise WarmlmError("WARMLM_API_KEY may hold only ASCII letters, digits and signs")
 
     def fetch(self, method: str, path: str, key: str, body: object = None) -> dict[str, Any]:
         """A whole reply, which has `key` if the server is one of ours."""
@@ -46,7 +54,7 @@ class Remote:
                 if reply.is_error:
                     reply.read()
                     advice = " Set WARMLM_API_KEY." if reply.status_code == 401 else ""
-                    raise WarmlmError(reply.json()["error"]["message"] + advice)
+                    raise Refusal(reply.json()["error"]["message"] + advice, reply.status_code)
                 yield reply
         except httpx2.TransportError as error:
             raise WarmlmError(f"no server answers at {self.url}: {error}") from error

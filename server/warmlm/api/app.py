@@ -34,6 +34,7 @@ def create_app(pool: Pool, settings: ServerSettings, *, on_loopback: bool) -> AS
         app.add_exception_handler(expected, refusal)
 
     @app.get("/health")
+    @app.head("/health", include_in_schema=False)
     async def health(request: Request) -> dict[str, Any]:
         states = {model.name: model.state for model in pool}
         status = {"status": "degraded" if "failed" in states.values() else "ok"}

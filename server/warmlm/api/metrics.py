@@ -10,6 +10,7 @@ from prometheus_client import (
     Counter,
     Histogram,
     ProcessCollector,
+    disable_created_metrics,
     generate_latest,
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -41,6 +42,7 @@ _RENAMED = {"load_count": "loads", "running": "running_requests", "queued": "que
 class Metrics:
     def __init__(self, pool: Pool) -> None:
         self._pool, self._registry = pool, CollectorRegistry()
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         ProcessCollector(registry=self._registry)
         labels, registry = ["route", "model"], self._registry
         self._requests = Counter(

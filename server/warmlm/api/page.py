@@ -18,7 +18,7 @@ def page_routes() -> APIRouter:
     routes = APIRouter(include_in_schema=False)
     contents = {file.name: file.read_bytes() for file in (files("warmlm") / "web").iterdir()}
 
-    @routes.get("/")
+    @routes.api_route("/", methods=["GET", "HEAD"])
     async def page() -> Response:
         return await static("index.html")
 

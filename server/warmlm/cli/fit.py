@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from warmlm.cli.terminal import AsJson, print_facts, print_json, print_table
+from warmlm.cli.terminal import AsJson, as_for_serve, print_facts, print_json, print_table
 from warmlm.units import size_text
 
 
@@ -15,12 +15,10 @@ def fit(
         int | None, typer.Option(help="Tokens for each stream. Default: 8192, or the model's own.")
     ] = None,
     parallel: Annotated[int, typer.Option(help="Streams, each at the full context.")] = 1,
-    engine: Annotated[str | None, typer.Option(help="auto (default), llamacpp or mlx.")] = None,
-    quantize: Annotated[str | None, typer.Option(help="As for serve.")] = None,
-    kv_cache: Annotated[str | None, typer.Option(help="As for serve.")] = None,
-    memory_budget: Annotated[
-        str | None, typer.Option(envvar="WARMLM_MEMORY_BUDGET", help="Default: from the machine.")
-    ] = None,
+    engine: Annotated[str | None, as_for_serve("engine")] = None,
+    quantize: Annotated[str | None, as_for_serve("quantize")] = None,
+    kv_cache: Annotated[str | None, as_for_serve("kv_cache")] = None,
+    memory_budget: Annotated[str | None, as_for_serve("memory_budget")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say whether a model fits this machine, before downloading it."""

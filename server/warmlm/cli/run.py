@@ -1,6 +1,8 @@
 """`warmlm run`."""
 
 import json
+import logging
+import select
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,14 +11,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from warmlm.cli.terminal import confirm_downloads, has_terminal
+from warmlm.cli.terminal import as_for_serve, confirm_downloads, has_terminal
 from warmlm.errors import SettingsError
 
 if TYPE_CHECKING:
     from warmlm.cli.talk import Ask
 
+_PIPE_SECONDS = 2
+
+_log = logging.getLogger(__name__)
+
 
 def run(
+    call: typer.Context,
     source: Annotated[str, typer.Argument(help="A model; with --url or --config, its name.")],
     prompt: Annotated[
         str | None, typer.Argument(help="Piped input follows it. With neither, a chat begins.")
@@ -45,18 +52,24 @@ def run(
     ] = False,
     stats: Annotated[bool, typer.Option("--stats", help="Print counts and speeds.")] = False,
     config: Annotated[Path | None, typer.Option(help="Take the model from this file.")] = None,
-    engine: Annotated[str | None, typer.Option(help="As for serve.")] = None,
-    context: Annotated[int | None, typer.Option(help="As for serve.")] = None,
-    quantize: Annotated[str | None, typer.Option(help="As for serve.")] = None,
+    engine: Annotated[str | None, as_for_serve("engine")] = None,
+    context: Annotated[int | None, as_for_serve("context")] = None,
+    quantize: Annotated[str | None, as_for_serve("quantize")] = None,
+    kv_cache: Annotated[str | None, as_for_serve("kv_cache")] = None,
+    memory_budget: Annotated[str | None, as_for_serve("memory_budget")] = None,
+    prefix_cache_disk: Annotated[str | None, as_for_serve("prefix_cache_disk")] = None,
 ) -> None:
     """Get one answer from a model, or chat with it."""
+    from warmlm.api.chat_completions.request import ChatRequest
     from warmlm.cli.talk import Talk, ask_server
 
-    loading = _given(engine=engine, context=context, quantize=quantize)
-    if (url and config) or ((url or config) and loading):
-        raise SettingsError(
-            "use only one of --url, --config, and --engine, --context or --quantize"
-        )
+    loading = _given(engine=engine, context=context, quantize=quantize, kv_cache=kv_cache)
+    room = _given(memory_budget=memory_budget, prefix_cache_disk=prefix_cache_disk)
+    # A variable may be there for the server's sake.
+    sources = {key: call.get_parameter_source(key) for key in (*loading, *room, "config")}
+    flags = [key for key, source in sources.items() if source and source.name == "COMMANDLINE"]
+    if clash := [key for key in flags if url or (config and key in loading)]:
+        raise SettingsError(f"--{clash[0].replace('_', '-')} does not go with --url or --config")
     for_chat = _given(
         response_format=schema
         and {"type": "json_schema", "json_schema": {"schema": _json(schema)}},
@@ -79,26 +92,31 @@ def run(
         max_tokens=max_tokens,
         stop=stop or None,
     )
+    ChatRequest.parse(json.dumps(options | {"messages": [{"role": "assistant"}]}).encode())
     text = _with_piped_input(prompt)
     model = {"source": source, "parallel": 1, "adapters": _given(adapter=adapter), **loading}
-    with ask_server(url, options) if url else _ask_own_pool(model, config, options) as ask:
+    with ask_server(url, options) if url else _ask_own_pool(model, config, room, options) as ask:
         talk = Talk(ask, system, raw=raw, shows_thinking=show_thinking, shows_stats=stats)
         if text is None:
             talk.converse()
         else:
-            talk.answer(text)
+            reply = talk.answer(text)
+            if reply.finish_reason == "cancelled":
+                raise typer.Exit(130)
+            if schema and reply.finish_reason == "length":
+                raise typer.Exit(1)
 
 
 @contextmanager
 def _ask_own_pool(
-    model: dict[str, Any], config: Path | None, options: dict[str, Any]
+    model: dict[str, Any], config: Path | None, room: dict[str, Any], options: dict[str, Any]
 ) -> "Iterator[Ask]":
     from warmlm import Pool
     from warmlm.store.source import parse_source
 
     if not config:
         confirm_downloads([parse_source(model["source"])])
-    with Pool({} if config else {model["source"]: model}, config=config) as pool:
+    with Pool({} if config else {model["source"]: model}, config=config, **room) as pool:
         pool.load(options.get("model", "default").partition("+")[0])
         yield (
             lambda given: (
@@ -110,8 +128,12 @@ def _ask_own_pool(
 
 
 def _with_piped_input(prompt: str | None) -> str | None:
+    # An argument that is not UTF-8 has lone surrogates.
+    prompt = prompt and prompt.encode(errors="replace").decode()
     if has_terminal():
         return prompt
+    if prompt and sys.stdin and not select.select([sys.stdin], [], [], _PIPE_SECONDS)[0]:
+        _log.info("waiting for piped input; if there is none, add </dev/null")
     piped = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if sys.stdin else ""
     if not (text := "\n\n".join(filter(None, [prompt, piped]))):
         raise SettingsError("there is no prompt, and no terminal to chat at")

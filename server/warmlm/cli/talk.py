@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
+from itertools import repeat, takewhile
 from typing import Any
 
 import typer
@@ -58,10 +59,8 @@ class Talk:
         self._opening: list[Json] = [{"role": "system", "content": system}] if system else []
         self._messages = list(self._opening)
 
-    def answer(self, text: str) -> None:
-        reply = self._turn([{"role": "user", "content": text}])
-        if reply.finish_reason == "cancelled":
-            raise typer.Exit(130)
+    def answer(self, text: str) -> Reply:
+        return self._turn([{"role": "user", "content": text}])
 
     def converse(self) -> None:
         # This gives `input` editing and a history.
@@ -75,7 +74,7 @@ class Talk:
                         return
                     case "/clear":
                         self._messages = list(self._opening)
-                    case "/help" | "/?":
+                    case said if re.fullmatch(r"/[\w?]*", said):
                         _note(_HELP)
                     case said if said:
                         self._exchange(text)
@@ -85,7 +84,8 @@ class Talk:
                 print()
                 return
             except WarmlmError as error:
-                _note(str(error))
+                is_full = "maximum context length" in str(error)
+                _note(str(error) + (" /clear starts afresh." if is_full else ""))
 
     def _exchange(self, text: str) -> None:
         """The user plays the tools."""
@@ -147,9 +147,16 @@ class Talk:
 
 
 def _read(prompt: str) -> str:
-    if (line := input(prompt)).strip() != _FENCE:
+    if (line := _input(prompt)).strip() != _FENCE:
         return line
-    return "\n".join(iter(lambda: input("... "), _FENCE))
+    return "\n".join(takewhile(lambda line: line.strip() != _FENCE, map(_input, repeat("... "))))
+
+
+def _input(prompt: str) -> str:
+    if sys.stdout.isatty():
+        return input(prompt)
+    _note(prompt, end="")
+    return input()
 
 
 def _say(text: str) -> None:

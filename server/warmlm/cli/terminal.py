@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -21,6 +21,10 @@ UrlArgument = Annotated[str | None, typer.Argument(help=_WHERE)]
 UrlOption = Annotated[str | None, typer.Option(help=_WHERE)]
 Host = Annotated[str, typer.Option(envvar="WARMLM_HOST")]
 Port = Annotated[int, typer.Option(envvar="WARMLM_PORT")]
+
+
+def as_for_serve(name: str) -> Any:
+    return typer.Option(envvar=f"WARMLM_{name.upper()}", help="As for serve.")
 
 
 def has_terminal() -> bool:

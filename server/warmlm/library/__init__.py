@@ -1,12 +1,13 @@
 """The pool in a program of your own, with no HTTP. See docs/python.md."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import copy_context
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 from pydantic import BaseModel
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from warmlm import pool, settings
 from warmlm.api.chat_completions import ChatChoices
@@ -18,7 +19,9 @@ from warmlm.chat.reply import Replier
 from warmlm.errors import InvalidRequest, SettingsError
 from warmlm.library.runner import Runner
 from warmlm.library.stream import Reply, Stream
+from warmlm.pool.model import Model
 from warmlm.pool.status import Status
+from warmlm.store.card import Use
 from warmlm.store.progress import WATCHER, Watcher
 from warmlm.store.source import parse_source
 
@@ -73,6 +76,8 @@ class Pool:
         on_download: Watcher | None = None,
     ) -> None:
         """A model is a source, or a table of settings. Those of `config` come first."""
+        if not isinstance(models, Mapping):
+            raise TypeError('models are names and sources, as in Pool({"chat": "org/name"})')
         context = copy_context()
         context.run(settings.HOME_IN_CODE.set, home)
         context.run(WATCHER.set, on_download)
@@ -95,9 +100,7 @@ class Pool:
 
     def close(self) -> None:
         """End the models' processes. Replies that are still being made fail."""
-        if not self._runner.is_closed:
-            self._runner.run(self._pool.close())
-            self._runner.close()
+        self._runner.close(self._pool.close)
 
     def chat(self, messages: Messages, **options: Unpack[Options]) -> Reply:
         with self.stream(messages, **options) as stream:
@@ -122,27 +125,28 @@ class Pool:
 
     def complete(self, prompt: str, **options: Unpack[_SamplingOptions]) -> Stream:
         """Continue a text, with no chat template."""
-        body = CompletionRequest.parse(_body(options, _SamplingOptions, prompt=prompt))
+        body = CompletionRequest.parse(_body(options, _SamplingOptions, prompt=_listed([prompt])))
         model, resolved, name = body.route(self._pool)
         chunks = TextChoices(name, body).chunks(body.events(model, resolved), _WITH_USAGE)
         return self._runner.stream(chunks)
 
     def embed(
-        self, texts: Sequence[str], *, model: str = "default", truncate: bool = False
+        self, texts: Iterable[str], *, model: str | None = None, truncate: bool = False
     ) -> list[list[float]]:
-        work = embed(self._pool.get(model), _listed(texts), None, truncate=truncate)
+        work = embed(self._model_for("embeddings", model), _listed(texts), None, truncate=truncate)
         return [list(floats(vector)) for vector in self._runner.run(work).vectors]
 
     def rerank(
         self,
         query: str,
-        documents: Sequence[str],
+        documents: Iterable[str],
         *,
-        model: str = "default",
+        model: str | None = None,
         truncate: bool = False,
     ) -> list[float]:
         """Each document's relevance from 0 to 1, in the order given."""
-        work = rerank(self._pool.get(model), query, _listed(documents), truncate=truncate)
+        (query,), chosen = _listed([query]), self._model_for("rerank", model)
+        work = rerank(chosen, query, _listed(documents), truncate=truncate)
         return [floats(vector)[0] for vector in self._runner.run(work).vectors]
 
     def load(self, model: str = "default") -> None:
@@ -168,15 +172,21 @@ class Pool:
     def metrics(self) -> dict[str, Status]:
         return {model.name: self._runner.run(model.status()) for model in self._pool}
 
+    def _model_for(self, use: Use, name: str | None) -> Model:
+        return self._pool.get(name) if name else self._runner.run(self._pool.first_for(use))
+
 
 def _body(options: Mapping[str, Any], known: type, **fields: object) -> bytes:
     """A server passes over a key that it does not know, but here that is a typing error."""
     if unknown := options.keys() - known.__annotations__.keys():
         raise TypeError(f"there is no option {min(unknown)!r}")
-    return to_json({**options, **fields})
+    if isinstance(options.get("response_format"), type):
+        raise TypeError("for an answer in a pydantic class, use parse")
+    return json.dumps({**options, **fields}, default=to_jsonable_python).encode()
 
 
-def _listed(texts: Sequence[str]) -> Sequence[str]:
-    if isinstance(texts, str):
-        raise TypeError("give a list of texts, not one text")
-    return texts
+def _listed(texts: Iterable[str]) -> list[str]:
+    given = list(texts)
+    if isinstance(texts, str) or not all(isinstance(text, str) for text in given):
+        raise TypeError("give a list of strings")
+    return [text.encode(errors="replace").decode() for text in given]

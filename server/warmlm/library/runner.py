@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import aclosing
 from contextvars import Context
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+import uvloop
 
 from warmlm.errors import ModelUnavailable
 from warmlm.library.stream import Json, Stream
@@ -18,13 +20,10 @@ Result = TypeVar("Result")
 class Runner:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._loop = asyncio.new_event_loop()
+        self._loop = uvloop.new_event_loop()
+        self._closing = threading.Lock()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-
-    @property
-    def is_closed(self) -> bool:
-        return self._loop.is_closed()
 
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
         future = self._start(work)
@@ -56,14 +55,17 @@ class Runner:
         future.add_done_callback(lambda _: arrived.put(None))
         return Stream(read(), future.cancel)
 
-    def close(self) -> None:
-        self.run(_end_other_tasks())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+    def close(self, clear_up: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        with self._closing:
+            if not self._loop.is_closed():
+                self.run(clear_up())
+                self.run(_end_other_tasks())
+                self._loop.call_soon_threadsafe(self._loop.stop)
+                self._thread.join()
+                self._loop.close()
 
     def _start(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
-        if self.is_closed:
+        if self._loop.is_closed():
             work.close()
             raise ModelUnavailable("the pool is closed")
         return self._context.copy().run(asyncio.run_coroutine_threadsafe, work, self._loop)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
+from warmlm.errors import WarmlmError
+
 Json = dict[str, Any]
 
 
@@ -56,6 +58,7 @@ class Stream:
     def __init__(self, chunks: Iterator[Json], cancel: Callable[[], object]) -> None:
         self._chunks, self._cancel = chunks, cancel
         self._is_cancelled = False
+        self._failure: WarmlmError | None = None
         self._pieces: list[Piece] = []
         self._calls: dict[int, Json] = {}
         self._rest = Reply()
@@ -71,7 +74,13 @@ class Stream:
 
     def __next__(self) -> Piece:
         while not self._is_cancelled:
-            piece = self._take(next(self._chunks))
+            if self._failure:
+                raise self._failure
+            try:
+                piece = self._take(next(self._chunks))
+            except WarmlmError as error:
+                self._failure = error
+                raise
             if piece.text or piece.reasoning:
                 self._pieces.append(piece)
                 return piece

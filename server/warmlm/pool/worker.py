@@ -164,8 +164,10 @@ class Worker:
             self._send(Close())
             with suppress(TimeoutError, ConnectionError, ModelUnavailable):
                 await asyncio.wait_for(self._output.read(), _CLOSING_SECONDS)
+        # asyncio's own kill may reap the process before its watcher does, which then complains.
         with suppress(ProcessLookupError):
-            self._process.kill()
+            if self._process.returncode is None:
+                os.kill(self._process.pid, signal.SIGKILL)
         await self._process.wait()
 
     def _send(self, command: Command) -> None:

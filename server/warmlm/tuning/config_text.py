@@ -31,7 +31,7 @@ def config_text(tuning: Tuning) -> str:
             _table("server", server),
             "# For every day, and for requests that name no model.",
             _table("models.chat", _model(tuning, tuning.chat)),
-            '# Slower and better. Requests choose it with "model": "quality".',
+            '# The best that fits. Requests choose it with "model": "quality".',
             _table("models.quality", [*_model(tuning, tuning.quality), *on_demand]),
         ]
     )
@@ -46,8 +46,8 @@ def _model(tuning: Tuning, profile: Profile) -> list[_Line]:
         ("engine", tuning.engine, ""),
         (
             "device",
-            "gpu" if tuning.on_gpu else None,
-            "Refuse to start rather than crawl on the CPU.",
+            "gpu" if tuning.on_gpu else "cpu",
+            "The sizes here are for this device.",
         ),
         ("quantize", profile.quantize, "none, q8 or q4."),
         ("context", profile.context, "The longest request: prompt and reply."),

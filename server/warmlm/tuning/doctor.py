@@ -19,7 +19,7 @@ from warmlm.units import size_text
 from warmlm_engines.protocol import Device, Probe
 
 _PACKAGES = {"llamacpp": "llama-cpp-python", "mlx": "mlx-lm"}
-_OTHER_ENGINES = ("ollama", "llama-server", "lms", "vllm", "koboldcpp", "local-ai", "mlx_lm.server")
+_OTHER_ENGINES = ("ollama", "llama-server", "lms", "vllm", "koboldcpp", "local-ai")
 # ggml's switch for each, and what the build needs.
 _BUILDS = {
     "metal": ("METAL", "a Python built for arm64"),

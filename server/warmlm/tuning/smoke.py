@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from warmlm.errors import WarmlmError
-from warmlm.remote import Remote
+from warmlm.remote import Refusal, Remote
 from warmlm.units import size_text
 
 _LOWER = "Lower context, kv_tokens or parallel, or use a smaller model or quantisation."
@@ -29,7 +29,7 @@ _Finding = tuple[bool, str, dict[str, Any]]
 
 class Smoke:
     def __init__(self, remote: Remote, model: str) -> None:
-        self._remote, self._model = remote, model
+        self._remote, self._model, self._use = remote, model, "chat"
 
     def run(self) -> Iterator[Check]:
         steps: list[tuple[str, Callable[[], _Finding], str]] = [
@@ -41,7 +41,11 @@ class Smoke:
             ("model", self._info, f"If it is short of memory: {_LOWER}"),
             ("timed prompt", self._timed, f"{_LOWER} On a GPU, lower batch_tokens too."),
             ("model list", self._list, "See the server's log."),
-            ("chat", self._chat, "Serve an instruct model, or name one with --model."),
+            (
+                "chat",
+                self._chat,
+                "If the reply is empty, try a finer quantisation, or kv_cache f16.",
+            ),
             (
                 "cache",
                 self._cache,
@@ -53,9 +57,12 @@ class Smoke:
             try:
                 ok, detail, values = step()
             except WarmlmError as error:
+                if isinstance(error, Refusal) and error.status in (401, 403, 404):
+                    yield Check(name, False, str(error))
+                    return
                 ok, detail, values = False, str(error), {}
             yield Check(name, ok, detail, None if ok else advice, values)
-            if name == "health" and not values:
+            if name in ("health", "model") and not values:
                 return
 
     def _health(self) -> _Finding:
@@ -65,11 +72,18 @@ class Smoke:
     def _info(self) -> _Finding:
         status = self._remote.fetch("POST", f"/admin/models/{self._model}/load", "engine")
         detail = "{name}: {quantization} on {engine}, {device}, context {context}".format(**status)
+        self._use = status["use"]
         return True, detail, status
 
     def _timed(self) -> _Finding:
         # It begins differently each time, so that it is never cached.
         prompt = f"{time.time_ns() % 10**6}. " + "The fox walks to the river and back. " * 4
+        if self._use in ("embeddings", "rerank"):
+            started = time.perf_counter()
+            inputs = {"model": self._model, "input": prompt, "query": "fox", "documents": [prompt]}
+            self._remote.fetch("POST", f"/v1/{self._use}", "usage", inputs)
+            milliseconds = round(1000 * (time.perf_counter() - started), 1)
+            return True, f"{self._use} in {milliseconds:.0f} ms", {"total_ms": milliseconds}
         body = {"model": self._model, "prompt": prompt, "max_tokens": _TOKENS, "ignore_eos": True}
         timings = self._remote.fetch("POST", "/v1/completions", "timings", body)["timings"]
         detail = (
@@ -83,6 +97,8 @@ class Smoke:
         return bool(names), ", ".join(names), {"models": names}
 
     def _chat(self) -> _Finding:
+        if self._use != "chat":
+            return True, f"not tried, as the model is for {self._use}", {}
         messages = [{"role": "user", "content": "Say hello."}]
         options = {"max_tokens": 12, "temperature": 0, "reasoning_effort": "none"}
         body = {"model": self._model, "messages": messages, **options}

@@ -10,6 +10,7 @@ from warmlm_engines.protocol import Device
 # What a desktop and the driver keep of a graphics card's memory.
 _DISPLAY_BYTES = 10**9
 _DATACENTRE_GPU = 40 * 10**9
+_SMALL_GPU = 35 * 10**8
 _MANY_STREAMS = 32
 
 
@@ -30,7 +31,9 @@ def temper_of(audit: Audit) -> Temper:
     hardware = audit.hardware
     memory, accelerators = hardware.memory_bytes, hardware.accelerators
     cards = [
-        each for each in accelerators if each.memory_bytes and each.kind == accelerators[0].kind
+        each
+        for each in accelerators
+        if (each.memory_bytes or 0) > _SMALL_GPU and each.kind == accelerators[0].kind
     ]
     if cards:
         free = sum(card.memory_bytes or 0 for card in cards) - _DISPLAY_BYTES
@@ -42,7 +45,9 @@ def temper_of(audit: Audit) -> Temper:
     if not hardware.is_apple_silicon:
         why = f"a CPU is slow, and this one has {hardware.cores} cores"
         active = 4.5 if hardware.cores > 4 else 2
-        return Temper(Device("CPU"), budget, 0.6, active, 2, 8192, why)
+        return Temper(
+            Device("CPU"), budget, 0.6, active, 2, 32_768 if memory > 30 * 10**9 else 8192, why
+        )
     # Metal recommends two thirds of the memory, or three quarters of more than 36 GiB.
     budget = min(budget, memory * 2 // 3) if memory <= 36 * 2**30 else budget
     device = Device(hardware.processor, budget)
@@ -72,7 +77,8 @@ def verdicts(audit: Audit, engine: str, parallel: int) -> dict[str, str]:
         llamacpp = "chosen: it runs this model on Metal"
     else:
         mlx = "not chosen: it is fast only on Apple Silicon"
-        llamacpp = f"chosen: it has quantised kernels for this {'GPU' if kinds else 'CPU'}"
+        device = "GPU" if temper_of(audit).device.memory_bytes else "CPU"
+        llamacpp = f"chosen: it has quantised kernels for this {device}"
     if vllm_is_better(audit, parallel):
         vllm = (
             "recommended if many people share this machine: it splits each layer over several "

@@ -18,7 +18,8 @@ from warmlm_engines.protocol import KvType, Quantization
 
 _SHORTEST_CONTEXT = 2048
 _AGENT_CONTEXT = 32_768
-_MOST_PREFIX_DISK = 10**10
+# By the free disk.
+_PREFIX_DISK = ((40 * 10**9, 10**10), (10**10, 2 * 10**9), (0, 0))
 # The quality profile may be this much slower.
 _PATIENCE = 3
 
@@ -58,7 +59,7 @@ class Tuning:
 def tune(audit: Audit, given: tuple[str, Preview] | None, parallel: int | None = None) -> Tuning:
     temper = temper_of(audit)
     parallel = parallel or temper.parallel
-    has_mlx = audit.hardware.is_apple_silicon and audit.engines["mlx"].version is not None
+    has_mlx = audit.hardware.is_apple_silicon and audit.engines["mlx"].device is not None
     if given:
         everyday, finer = _of_source(*given, temper, has_mlx=has_mlx)
     else:
@@ -79,7 +80,9 @@ def tune(audit: Audit, given: tuple[str, Preview] | None, parallel: int | None =
         recommends_vllm=vllm_is_better(audit, parallel),
         budget_bytes=temper.budget,
         reserve_bytes=(memory or 0) - temper.budget,
-        prefix_disk_bytes=min(_MOST_PREFIX_DISK, audit.home.free_bytes // 10**10 * 10**9),
+        prefix_disk_bytes=next(
+            size for free, size in _PREFIX_DISK if audit.home.free_bytes >= free
+        ),
         chat=chat,
         quality=quality,
         risks=tuple(_risks(audit, chat, quality, given)),
@@ -187,6 +190,8 @@ def _risks(
         yield f"A context of {chat.context} tokens will do for chat, but not for a coding agent."
     if (quality.source, quality.quantization) == (chat.source, chat.quantization):
         yield "No better build fits, so the quality profile differs only in its context and KV."
+    if audit.hardware.accelerators and temper_of(audit).device.memory_bytes is None:
+        yield "The GPU's memory is small or unknown, so it is not used. To try it, delete device."
     if audit.hardware.laptop:
         yield "A laptop is slower on its battery, and when it is hot."
     if audit.hardware.is_apple_silicon:

@@ -48,13 +48,14 @@ async function send() {
 }
 
 async function refresh() {
+  if (byId("key-dialog").open) return setTimeout(refresh, REFRESH_MS / 5);
   try {
     const state = await (await call("admin/models")).json();
     const chatting = state.models.filter(({ use }) => (use ?? "chat") === "chat");
     pool.show(state);
     panes.forEach((pane) => pane.offer(chatting));
   } catch {
-    byId("rate").textContent = "no answer from the server";
+    byId("rate").textContent = byId("key-dialog").open ? "" : "no answer from the server";
   }
   setTimeout(refresh, REFRESH_MS);
 }

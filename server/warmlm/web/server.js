@@ -10,7 +10,10 @@ export async function call(path, { method = "GET", body, signal } = {}) {
   const key = sessionStorage.getItem("key") ?? "";
   const headers = { "Content-Type": "application/json", Authorization: `Bearer ${key}` };
   const response = await fetch(path, { method, headers, signal, body: JSON.stringify(body) });
-  if (response.status === 401 && !byId("key-dialog").open) byId("key-dialog").showModal();
+  if (response.status === 401 && !byId("key-dialog").open) {
+    byId("key-notice").textContent = key && "That key is wrong.";
+    byId("key-dialog").showModal();
+  }
   if (!response.ok) throw new Error((await response.json()).error.message);
   return response;
 }

@@ -88,6 +88,8 @@ def test_threads_share_it_and_each_picks_an_adapter(pool, lora):
 def test_mistakes_are_named(pool):
     with pytest.raises(TypeError, match="temprature"):
         pool.chat("hi", temprature=0)
+    with pytest.raises(TypeError, match="list of strings"):
+        pool.embed([None], model="chat")
     with pytest.raises(warmlm.InvalidRequest, match="temperature"):
         pool.chat("hi", temperature=9)
     with pytest.raises(warmlm.ContextOverflow):

@@ -20,7 +20,10 @@ GIB = 2**30
 def machine(memory, *accelerators, cores=8, fanless=False, mlx=None):
     hardware = Hardware("", "", "P", cores, int(memory * GIB), accelerators, fanless, fanless)
     folder = Folder(Path("/nowhere"), 500 * GIB, writable=True)
-    engines = {"llamacpp": Installed("1", "D", bool(accelerators)), "mlx": Installed(mlx)}
+    engines = {
+        "llamacpp": Installed("1", "D", bool(accelerators)),
+        "mlx": Installed(mlx, mlx and "D"),
+    }
     return Audit(hardware, folder, folder, engines, {})
 
 
@@ -77,6 +80,12 @@ def test_vllm_is_recommended_for_large_gpus_or_a_crowd(audit, parallel):
     assert tune(audit, None, parallel).engines["vllm"].startswith("recommended")
 
 
+@pytest.mark.parametrize("gpu", [Accelerator("vulkan", "Arc"), Accelerator("cuda", "GT", 2 * GIB)])
+def test_a_gpu_of_small_or_unknown_memory_is_left_out_and_that_is_said(gpu):
+    tuning = tune(machine(32, gpu), None)
+    assert 'device = "cpu"' in config_text(tuning) and "not used" in " ".join(tuning.risks)
+
+
 def test_an_unused_gpu_is_the_first_risk():
     audit = replace(nvidia(24), engines={"llamacpp": Installed("1", "CPU"), "mlx": Installed(None)})
     assert "-DGGML_CUDA=on" in tune(audit, None).risks[0]
@@ -111,5 +120,6 @@ def test_the_file_serves_and_passes_the_smoke_test_and_is_not_overwritten(smollm
 def test_a_failed_smoke_test_says_what_to_lower(start_scripted, home):
     with start_scripted("--memory-budget", "20MB", "--no-preload") as server:
         result = warmlm("smoke", server.url, home=home)
+        assert "Lower" not in warmlm("smoke", server.url, "--model", "typo", home=home).stdout
     assert result.returncode == 1
     assert "FAIL  model " in result.stdout and "Lower context" in result.stdout
