@@ -49,10 +49,10 @@ def request_for(tag: str, kind: int) -> tuple[str, Json]:
     if kind == 2:
         return "messages", {
             "messages": [*messages, {"role": "assistant", "content": f"{tag} {tag}"}],
-            "max_tokens": 8,
+            "max_tokens": 9,
         }
     # No grammar dictates these: the model copies the number from its own KV.
-    return "completions", {"prompt": f"{tag} {tag}", "max_tokens": 7, "temperature": 0}
+    return "completions", {"prompt": f"{tag} {tag}", "max_tokens": 9, "temperature": 0}
 
 
 def text_in(value: Any) -> Iterator[str]:
@@ -71,7 +71,7 @@ class Soak:
     def __init__(self, server: Served, http: httpx2.AsyncClient, total: int) -> None:
         self._server, self._http, self._total = server, http, total
         self._numbers = iter(range(total))
-        self._tags = [str(n) for n in Random(0).sample(range(100_000, 1_000_000), total)]
+        self._tags = [str(n) for n in Random(0).sample(range(10**7, 10**8), total)]
         self._known = set(self._tags)
         self._phase = -(-total // (FAULTS + 1))
         self.counts = Counter[str]()
@@ -108,7 +108,7 @@ class Soak:
         while (text := await self._read(path, body)) is None:
             self.counts["retries"] += 1
             await asyncio.sleep(0.5)
-        found = set(re.findall(r"\d{6}", text))
+        found = set(re.findall(r"\d{8}", text))
         if (found - {tag}) & self._known or (kind < 2 and found != {tag}):
             print(f"{tag} got {text!r}", file=sys.stderr)
             return "wrong text"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+from warmlm_engines.clock import Clock
 from warmlm_engines.encoding import Encoder, Frame
 from warmlm_engines.protocol import Blend, Device, ExportModel, ModelSpec
 from warmlm_engines.sampling import Pick, Sampler
@@ -32,6 +33,8 @@ class Traits:
     mixes_adapters: bool
     # Differs whenever saved states are not interchangeable. None if it cannot save any.
     state_format: str | None
+    # The longest run, with its draft, whose draft can be cut off. None for any.
+    longest_dropped: int | None = None
 
 
 @dataclass(slots=True)
@@ -97,6 +100,14 @@ class Backend(Protocol):
     def detach(self, key: str) -> None: ...
 
 
+@runtime_checkable
+class Foreseeing(Backend, Protocol):
+    """A backend whose model has a head for predicting several tokens."""
+
+    def foresee(self, depths: Sequence[tuple[Run, int]]) -> list[list[int]]:
+        """A draft for each run, which is of one token and has not been fed yet."""
+
+
 class Engine(Protocol):
     """What an entry point in the group `warmlm.engines` returns when it is called."""
 
@@ -122,3 +133,15 @@ class EncodingEngine(Engine, Protocol):
     def frame(self, spec: ModelSpec, tokenizer: Tokenizer) -> Frame: ...
 
     def load_encoder(self, spec: ModelSpec) -> Encoder: ...
+
+
+@runtime_checkable
+class SpreadingEngine(Engine, Protocol):
+    def connect(self, servers: Sequence[str]) -> None:
+        """Add other machines' devices to those of this one."""
+
+
+@runtime_checkable
+class ProfilingEngine(Engine, Protocol):
+    def load_timed(self, spec: ModelSpec, clock: Clock) -> Backend:
+        """A backend that, while the clock runs, finishes each section and tells the clock."""

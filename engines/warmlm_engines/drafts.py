@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from warmlm_engines.backend import Run
+from warmlm_engines.drafters import Drafter, LookupDrafter
 from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP
 from warmlm_engines.request import Request
 
@@ -33,27 +35,55 @@ class _Price:
 
 
 class Drafts:
-    def __init__(self, fixed_depth: int | None) -> None:
+    """Each drafter has its own price, and a step's drafts all come from the first that pays."""
+
+    def __init__(self, fixed_depth: int | None, other: Drafter | None) -> None:
         self._fixed = fixed_depth
+        # A fixed depth is for the drafter that was asked for.
+        lookup = [] if other and fixed_depth else [LookupDrafter()]
+        self._drafters: list[Drafter] = [*lookup, *filter(None, [other])]
+        self._latest = self._drafters[0]
         self._steps = 0
         self._just_drafted = False
         # By the number of runs: a plain step's seconds, and the step at which that was measured.
         self._plain: dict[int, tuple[float, int]] = {}
-        self._prices = defaultdict[int, _Price](_Price)
+        self._prices = defaultdict[tuple[Drafter, int], _Price](_Price)
 
-    def choose(self, most: Mapping[Request, int], room: int) -> dict[Request, Sequence[int]]:
+    def choose(
+        self, runs: Mapping[Request, Run], most: Mapping[Request, int], room: int
+    ) -> dict[Request, Sequence[int]]:
         """Drafts for a step in which these requests run, each with a limit, `room` in all."""
-        room, runs = min(room, DRAFT_TOKENS_PER_STEP), len(most)
-        if self._fixed is not None:
-            depth = min(self._fixed, max(1, room // runs))
-            drafts = {r: r.lookup.draft(min(depth, most[r]), 0)[0] for r in list(most)[:room]}
-            return {request: draft for request, draft in drafts.items() if draft}
-        if self._steps - self._plain.get(runs, (0, -_STALE_STEPS))[1] >= _STALE_STEPS:
+        room = min(room, DRAFT_TOKENS_PER_STEP)
+        measured = self._plain.get(len(runs), (0, -_STALE_STEPS))[1]
+        if self._fixed is None and self._steps - measured >= _STALE_STEPS:
             return {}
+        for drafter in self._drafters:
+            if self._fixed is None:
+                depths = self._worthwhile(drafter, runs, most, room)
+            else:
+                depth, first = min(self._fixed, max(1, room // len(runs))), list(runs)[:room]
+                depths = {
+                    r: len(drafter.chances(r, runs[r], min(depth, most[r]), 0)) for r in first
+                }
+            if depths := {request: depth for request, depth in depths.items() if depth}:
+                self._latest = drafter
+                return drafter.draft(depths, runs)
+        return {}
 
-        price = self._prices[runs.bit_length()].value
-        offers = {r: r.lookup.draft(min(_DEEPEST, most[r]), _MARGIN * price) for r in most}
-        ranked = [(chance, r) for r, (_, chances) in offers.items() for chance in chances]
+    def learn(self, request: Request, drafted: int, accepted: int) -> None:
+        self._latest.learn(request, drafted, accepted)
+
+    def _worthwhile(
+        self, drafter: Drafter, runs: Mapping[Request, Run], most: Mapping[Request, int], room: int
+    ) -> dict[Request, int]:
+        price = self._prices[drafter, len(runs).bit_length()].value
+        ranked = [
+            (chance, request)
+            for request, run in runs.items()
+            for chance in drafter.chances(
+                request, run, min(_DEEPEST, most[request]), _MARGIN * price
+            )
+        ]
         ranked.sort(key=lambda offer: -offer[0])
         # In units of a plain step's tokens and time.
         tokens = time = 1.0
@@ -61,17 +91,17 @@ class Drafts:
         for chance, request in ranked[:room]:
             if chance / price <= tokens / time:
                 break
-            tokens, time = tokens + chance / runs, time + price / runs
+            tokens, time = tokens + chance / len(runs), time + price / len(runs)
             depths[request] += 1
-        if tokens / time < _MARGIN:
-            return {}
-        return {request: offers[request][0][:depth] for request, depth in depths.items()}
+        return depths if tokens / time >= _MARGIN else {}
 
     def observe(self, runs: int, fed: int, drafted: int, seconds: float) -> None:
         """Time a step in which no prompt was read. `fed` counts its tokens, apart from drafts."""
         self._steps += 1
-        price, known = self._prices[runs.bit_length()], self._plain.get(runs)
-        price.decay(0.9 if drafted else 0.995)
+        price, known = self._prices[self._latest, runs.bit_length()], self._plain.get(runs)
+        for drafter in self._drafters:
+            is_used = drafted and drafter is self._latest
+            self._prices[drafter, runs.bit_length()].decay(0.9 if is_used else 0.995)
         if known and (drafted or self._just_drafted):
             # The step after pays too: for a change of shape, or for feeding tokens again.
             price.extra_time += seconds / known[0] - 1

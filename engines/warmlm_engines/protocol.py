@@ -19,9 +19,13 @@ ENGINE_GROUP = "warmlm.engines"
 FRAME_HEADER = struct.Struct("<Q")
 # Each needs a row of logits.
 DRAFT_TOKENS_PER_STEP = 32
+# With a drafter, a recurrent layer on llama.cpp keeps so many earlier states to go back to.
+RECURRENT_SNAPSHOTS = 3
 
-Quantization = Literal["none", "q8", "q4"]
-KvType = Literal["f16", "q8", "q4"]
+Quantization = Literal["none", "q8", "q4", "fp8"]
+KvType = Literal["f16", "q8", "q4", "turbo3.5", "turbo2.5"]
+# Where a mixture's experts lie: with the other weights, in the system's memory, or in their file.
+Experts = Literal["device", "host", "disk"]
 # How an encoder makes one vector of a text's, or with "rank" one score of a pair of texts.
 Pooling = Literal["mean", "cls", "last", "rank"]
 Ending = Literal["stop", "length", "repetition", "grammar_too_complex", "not_a_number"]
@@ -54,12 +58,17 @@ class Placement:
     flash_attention: bool | None = None
     mmap: bool | None = None
     mlock: bool | None = None
+    experts: Experts = "device"
+    # llama.cpp's RPC servers, as host:port.
+    rpc: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class KvFormat:
     keys: KvType = "f16"
     values: KvType = "f16"
+    # How many numbers share a scale in q8 and q4, on MLX.
+    group_size: int = 64
 
     @property
     def is_plain(self) -> bool:
@@ -90,6 +99,8 @@ class ModelSpec:
     spill_memory_bytes: int = 0
     spill_disk_bytes: int = 0
     kv_format: KvFormat = KvFormat()
+    # What drafts, beside the prompt: another model, or this one's multi-token-prediction head.
+    draft: "ModelSpec | Literal['mtp'] | None" = None
 
     @property
     def weights(self) -> Weights:
@@ -236,6 +247,7 @@ class Probe:
 
     engine: str
     device: str = "auto"
+    rpc: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -263,6 +275,28 @@ class ExportAdapter:
     base_name: str
     format: AdapterFormat
     target: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """Ask for the `Timings` of reading so many tokens, and of one step after them."""
+
+    spec: ModelSpec
+    prompt_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Phase:
+    # With nothing forced.
+    plain_seconds: float
+    # By layer and section. A layer of None is what lies outside them.
+    sections: dict[tuple[int | None, str], float]
+
+
+@dataclass(frozen=True, slots=True)
+class Timings:
+    prefill: Phase
+    decode: Phase
 
 
 @dataclass(frozen=True, slots=True)
@@ -369,9 +403,11 @@ class Step:
     outputs: tuple[Output | Vector, ...]
 
 
-Errand = Probe | ExportModel | ExportAdapter
+Errand = Probe | Profile | ExportModel | ExportAdapter
 Command = ModelSpec | Job | Encode | Cancel | Attach | Detach | Close | Errand
-Event = Opened | Loaded | Failed | Accepted | Refused | Step | Attached | Device | Exported
+Event = (
+    Opened | Loaded | Failed | Accepted | Refused | Step | Attached | Device | Timings | Exported
+)
 
 
 def frame(message: Command | Event) -> bytes:

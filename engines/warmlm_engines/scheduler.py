@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterable
 
 from warmlm_engines.backend import Backend, Checkpoint, Run
+from warmlm_engines.draft_model import ModelDrafter
+from warmlm_engines.drafters import Drafter
 from warmlm_engines.drafts import Drafts
 from warmlm_engines.prefix_cache import Entry, Match, PrefixCache
 from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP, Output
@@ -38,13 +40,15 @@ class Scheduler:
         checkpoint_bytes: int,
         draft_tokens: int | None,
         spill: Spill | None,
+        drafter: Drafter | None = None,
     ) -> None:
         self._backend = backend
         self._traits = backend.traits
         self._parallel = parallel
         self.cache = PrefixCache(backend, checkpoint_bytes, spill)
         self._spill = spill
-        self._drafts = Drafts(draft_tokens) if draft_tokens != 0 else None
+        self._drafts = Drafts(draft_tokens, drafter) if draft_tokens != 0 else None
+        self._draft_model = drafter if isinstance(drafter, ModelDrafter) else None
         self._requests: list[Request] = []
         self._entries: dict[Request, Entry] = {}
         self._turns = Turns()
@@ -96,18 +100,23 @@ class Scheduler:
             self._chunk = max(_SMALLEST_CHUNK, int((fed + drafted) * _STEP_SECONDS / seconds))
         if drafts:
             drafts.observe(len(runs), fed, drafted, seconds)
+        if self._draft_model:
+            read = {request: len(entry.tokens) for request, entry in self._entries.items()}
+            self._draft_model.follow(read, max(fed, self._chunk))
         return outputs
 
     def _add_drafts(
         self, drafts: Drafts, runs: dict[Request, Run], fed: int
     ) -> dict[Request, Checkpoint]:
         """Returns what to go back to, where the backend cannot just drop a rejected draft."""
-        drops = self._traits.drops_drafts
+        drops, longest = self._traits.drops_drafts, self._traits.longest_dropped
         # Going back means feeding the run again, so it must be short.
         most = {
             r: r.tokens_left - 1 if drops or len(run.tokens) == 1 else 0 for r, run in runs.items()
         }
-        chosen = drafts.choose(most, self._traits.step_tokens - fed)
+        if longest:
+            most = {r: max(0, min(most[r], longest - len(run.tokens))) for r, run in runs.items()}
+        chosen = drafts.choose(runs, most, self._traits.step_tokens - fed)
         if not chosen or not self.cache.evict(fed + sum(map(len, chosen.values()))):
             return {}
         for request, draft in chosen.items():
@@ -165,6 +174,8 @@ class Scheduler:
                 if request.has_picked:
                     request.drafted_tokens += len(run.draft)
                     request.accepted_tokens += accepted
+                    if self._drafts:
+                        self._drafts.learn(request, len(run.draft), accepted)
                 return accepted
             pick = self._backend.pick_after(run, accepted)
 

@@ -9,6 +9,13 @@ from warmlm_engines.protocol import Span, Vocabulary
 
 # Few texts have more.
 CHARACTERS_PER_TOKEN = 10
+# For showing a model something like its usual input. Saved prompts in TurboQuant depend on it.
+SAMPLE_TEXT = (
+    "The ferry left at 7:45, and by noon we could see the island. Why had nobody built a bridge? "
+    'My sister, who studies tides, said: "The channel is 90 metres deep."\n\n'
+    "def depth(samples):\n    return max(s.value for s in samples if s.valid)\n\n"
+    "Am Abend kehrten wir zurück, müde und froh, and wrote it all down in the log."
+)
 
 
 class Tokenizer(ABC):

@@ -130,6 +130,11 @@ def serves_text(path: str) -> bool:
     return not _OTHER_SENSES.match(module_name(path))
 
 
+def is_expert(tensor: str) -> bool:
+    """In a GGUF file, where a layer's experts are one tensor."""
+    return "exps." in tensor
+
+
 def conversion_stem(path: Path) -> str:
     """How the names of a model's conversions begin. A hub snapshot goes by its repository."""
     in_hub_cache = path.parent.name == "snapshots"

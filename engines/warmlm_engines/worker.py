@@ -4,17 +4,20 @@ import gc
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from queue import Empty, SimpleQueue
 from typing import NoReturn
 
-from warmlm_engines.backend import Backend, EncodingEngine, Engine
+from warmlm_engines.backend import Backend, EncodingEngine, Engine, Foreseeing, SpreadingEngine
+from warmlm_engines.draft_model import ModelDrafter, check_vocabularies
+from warmlm_engines.drafters import Drafter, HeadDrafter
 from warmlm_engines.encoding import EncodingQueue, Framing, Item
 from warmlm_engines.intake import Intake
 from warmlm_engines.pipe import Pipe
 from warmlm_engines.prefix_files import PrefixFiles
+from warmlm_engines.profiling import profile
 from warmlm_engines.protocol import (
     ENGINE_GROUP,
     Attach,
@@ -34,7 +37,9 @@ from warmlm_engines.protocol import (
     ModelSpec,
     Opened,
     Probe,
+    Profile,
     Step,
+    Timings,
 )
 from warmlm_engines.request import Request
 from warmlm_engines.scheduler import Scheduler
@@ -61,17 +66,24 @@ class _Worker:
 
     def __init__(self, pipe: Pipe, spec: ModelSpec) -> None:
         self._pipe, self._spec = pipe, spec
-        self._engine = _engine(spec.engine)
+        self._engine = _engine(spec.engine, spec.placement.rpc)
         self._inbox = SimpleQueue[_Work]()
 
     def serve(self) -> NoReturn:
         tokenizer = self._engine.tokenizer(self._spec)
+        if isinstance(self._spec.draft, ModelSpec):
+            check_vocabularies(tokenizer, self._engine.tokenizer(self._spec.draft))
         self._pipe.send(Opened(tokenizer.vocabulary))
         _start_intake(lambda: self._listen(Intake(tokenizer, self._spec.context)))
         backend = self._engine.load(self._spec)
         spec, spill = self._spec, self._spill(backend)
         scheduler = Scheduler(
-            backend, spec.parallel, spec.checkpoint_bytes, spec.draft_tokens, spill
+            backend,
+            spec.parallel,
+            spec.checkpoint_bytes,
+            spec.draft_tokens,
+            spill,
+            self._drafter(backend),
         )
         # Or else a full collection would now and then walk all that was imported, in mid-reply.
         gc.freeze()
@@ -81,6 +93,12 @@ class _Worker:
             while scheduler.idle or not self._inbox.empty():
                 self._take(self._next_work(scheduler), scheduler, backend)
             self._pipe.send(Step(tuple(scheduler.step())))
+
+    def _drafter(self, backend: Backend) -> Drafter | None:
+        if isinstance(draft := self._spec.draft, ModelSpec):
+            width = backend.traits.vocabulary_size
+            return ModelDrafter(self._engine.load(draft), draft.checkpoint_bytes, width)
+        return HeadDrafter(backend) if draft and isinstance(backend, Foreseeing) else None
 
     def _spill(self, backend: Backend) -> Spill | None:
         spec, state_format = self._spec, backend.traits.state_format
@@ -143,7 +161,7 @@ class _EncodingWorker:
         self._inbox = SimpleQueue[list[Item] | Cancel | Close]()
 
     def serve(self) -> NoReturn:
-        engine, spec = _engine(self._spec.engine), self._spec
+        engine, spec = _engine(self._spec.engine, self._spec.placement.rpc), self._spec
         assert isinstance(engine, EncodingEngine)
         tokenizer = engine.tokenizer(spec)
         framing = Framing(tokenizer, engine.frame(spec, tokenizer), spec.context)
@@ -178,15 +196,20 @@ def _start_intake(listen: Callable[[], None]) -> None:
     threading.stack_size(0)
 
 
-def _engine(name: str) -> Engine:
+def _engine(name: str, servers: Sequence[str] = ()) -> Engine:
     engine: Engine = entry_points(group=ENGINE_GROUP)[name].load()()
+    if servers:
+        assert isinstance(engine, SpreadingEngine)
+        engine.connect(servers)
     return engine
 
 
-def _run(errand: Errand) -> Device | Exported:
+def _run(errand: Errand) -> Device | Timings | Exported:
     match errand:
-        case Probe(engine, device):
-            return _engine(engine).device(device)
+        case Probe(engine, device, servers):
+            return _engine(engine, servers).device(device)
+        case Profile(spec):
+            return profile(_engine(spec.engine, spec.placement.rpc), errand)
         case ExportModel(engine):
             _engine(engine).export(errand)
         case ExportAdapter():

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -24,7 +24,14 @@ from pydantic import (
 
 from warmlm.errors import SettingsError
 from warmlm.units import parse_seconds
-from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP, KvFormat, KvType, Placement, Quantization
+from warmlm_engines.protocol import (
+    DRAFT_TOKENS_PER_STEP,
+    Experts,
+    KvFormat,
+    KvType,
+    Placement,
+    Quantization,
+)
 
 
 def _has_a_unit(size: ByteSize) -> ByteSize:
@@ -45,6 +52,12 @@ def _is_an_origin(origin: str) -> str:
     return origin
 
 
+def _is_an_address(address: str) -> str:
+    if not ((parts := re.fullmatch(r"[\w.-]+:(\d{1,5})", address)) and int(parts[1]) < 2**16):
+        raise ValueError(f'{address!r} is not an address such as "192.168.1.5:50052"')
+    return address
+
+
 Size = Annotated[ByteSize, AfterValidator(_has_a_unit)]
 Tokens = Annotated[int, Field(ge=2, le=2**24)]
 Seconds = Annotated[float, BeforeValidator(parse_seconds), Field(gt=0, le=1e9)]
@@ -52,10 +65,12 @@ Seconds = Annotated[float, BeforeValidator(parse_seconds), Field(gt=0, le=1e9)]
 # A plus sign joins a model's name to its adapters'.
 ADAPTER_NAME = r"[^+/\s]+"
 
+_FOR_REMOTE = {
+    *("source", "engine", "remote_model", "remote_api_key", "context", "parallel", "queue"),
+    *("aliases", "preload", "stall_timeout"),
+}
 # A program's own choice, for the work of one of its pools.
 HOME_IN_CODE = ContextVar[str | Path | None]("home", default=None)
-
-_NOT_BUILT = {"draft"}
 
 
 class _Table(BaseModel):
@@ -76,16 +91,21 @@ class ServerSettings(_Table):
 class KvCache(_Table):
     keys: KvType = "f16"
     values: KvType = "f16"
+    group_size: Literal[32, 64, 128] | None = None
 
     @property
     def format(self) -> KvFormat:
-        return KvFormat(self.keys, self.values)
+        return KvFormat(self.keys, self.values, self.group_size or KvFormat().group_size)
 
 
 def _for_both(value: object) -> object:
-    if isinstance(value, str) and value not in get_args(KvType):
-        raise ValueError(f"there is no KV type {value!r}; use {', '.join(get_args(KvType))}")
-    return {"keys": value, "values": value} if isinstance(value, str) else value
+    """One type, or that of the keys and that of the values with a comma between."""
+    if not isinstance(value, str):
+        return value
+    kinds = [kind.strip() for kind in value.split(",", 1)]
+    if unknown := [kind for kind in kinds if kind not in get_args(KvType)]:
+        raise ValueError(f"there is no KV type {unknown[0]!r}; use {', '.join(get_args(KvType))}")
+    return {"keys": kinds[0], "values": kinds[-1]}
 
 
 class ModelSettings(_Table):
@@ -105,6 +125,9 @@ class ModelSettings(_Table):
     gpu_layers: int | None = Field(None, ge=0, le=10_000)
     mmap: bool | None = None
     mlock: bool | None = None
+    experts: Experts = "device"
+    rpc: tuple[Annotated[str, AfterValidator(_is_an_address)], ...] = Field((), max_length=16)
+    draft: str | None = Field(None, min_length=1)
     draft_tokens: int | None = Field(None, ge=0, le=DRAFT_TOKENS_PER_STEP)
     prefix_cache_ram: Size | None = None
     aliases: tuple[Annotated[str, Field(min_length=1)], ...] = ()
@@ -115,11 +138,24 @@ class ModelSettings(_Table):
     adapters: dict[str, Annotated[str, Field(min_length=1)]] = {}
     default_adapter: str | None = None
     fuse: bool = False
+    remote_model: str | None = None
+    remote_api_key: Annotated[SecretStr, AfterValidator(_fits_a_header)] | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        return self.engine == "remote" or self.source.startswith(("http://", "https://"))
 
     @property
     def placement(self) -> Placement:
         return Placement(
-            self.device, self.gpu_layers, self.threads, self.flash_attention, self.mmap, self.mlock
+            self.device,
+            self.gpu_layers,
+            self.threads,
+            self.flash_attention,
+            self.mmap,
+            self.mlock,
+            self.experts,
+            self.rpc,
         )
 
     @model_validator(mode="after")
@@ -128,8 +164,25 @@ class ModelSettings(_Table):
             raise ValueError(f"kv_tokens ({self.kv_tokens}) is less than context ({self.context})")
         if self.batch_tokens and self.batch_tokens <= self.parallel:
             raise ValueError(f"batch_tokens must be more than parallel ({self.parallel})")
+        return self
+
+    @model_validator(mode="after")
+    def _options_go_together(self) -> Self:
         if self.kv_cache.values != "f16" and self.flash_attention is False:
             raise ValueError("quantised values in kv_cache need flash_attention")
+        given = self.model_dump(exclude_defaults=True).keys()
+        if self.is_remote and (local := given - _FOR_REMOTE):
+            raise ValueError(f"{min(local)} is not a setting of a remote model")
+        if self.is_remote and self.engine not in ("auto", "remote"):
+            raise ValueError(f"a URL needs the engine remote, not {self.engine}")
+        if not self.is_remote and (remote := given & {"remote_model", "remote_api_key"}):
+            raise ValueError(f"{min(remote)} is for the engine remote")
+        if self.draft and self.draft_tokens == 0:
+            raise ValueError("draft is set, but a draft_tokens of 0 turns drafts off")
+        if self.experts == "disk" and (self.mmap is False or self.mlock):
+            raise ValueError("experts on disk need mmap, and no mlock")
+        if self.rpc and self.device.lower() == "cpu":
+            raise ValueError("with rpc, device cannot be cpu")
         if self.prefix_cache_ram and not hasattr(os, "memfd_create"):
             raise ValueError("prefix_cache_ram needs Linux's memfd_create; raise kv_tokens instead")
         return self
@@ -205,7 +258,9 @@ def _read(file: Path) -> Settings:
 
 def _anchored(model: ModelSettings, file: Path) -> ModelSettings:
     adapters = {name: _beside(file, source) for name, source in model.adapters.items()}
-    return model.model_copy(update={"source": _beside(file, model.source), "adapters": adapters})
+    draft = model.draft if model.draft in (None, "mtp") else _beside(file, model.draft or "")
+    source = _beside(file, model.source)
+    return model.model_copy(update={"source": source, "adapters": adapters, "draft": draft})
 
 
 def expand_home(path: str | Path) -> Path:
@@ -245,8 +300,6 @@ def _describe(problem: Mapping[str, Any]) -> str:
     name = ".".join(map(str, place))
     if problem["type"] != "extra_forbidden":
         return f"{name}: {problem['msg'].removeprefix('Value error, ')}"
-    if place[-1] in _NOT_BUILT:
-        return f"{name} is not supported yet"
     if len(place) == 3 and isinstance(problem["input"], dict):
         return f'unknown key {name} (a name with a dot needs quotes: [models."{name[7:]}"])'
     table = (Settings, ServerSettings, ModelSettings, KvCache)[len(place) - 1]

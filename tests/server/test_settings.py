@@ -40,7 +40,7 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
     [
         ("[server]\nprot = 1", r"unknown key server.prot \(did you mean port"),
         ("[model.a]", r"unknown key model \(did you mean models"),
-        ('[models.a]\nsource = "x"\ndraft = "y"', "models.a.draft is not supported yet"),
+        ('[models.a]\nsource = "x"\nrpc = ["y"]', "models.a.rpc.0: .y. is not an address"),
         ('[models.a]\nsource = "x"\nkv_cache = "q3"', "models.a.kv_cache"),
         ('[models.qwen3.5]\nsource = "x"', r'needs quotes: \[models."qwen3.5"\]'),
         ("[models.a]", "models.a.source: Field required"),

@@ -17,9 +17,12 @@ class Driver:
         boundary="|",
         draft_tokens=0,
         spill=None,
+        drafter=None,
     ):
         self.backend = backend
-        self.scheduler = Scheduler(backend, parallel, checkpoint_bytes, draft_tokens, spill)
+        self.scheduler = Scheduler(
+            backend, parallel, checkpoint_bytes, draft_tokens, spill, drafter
+        )
         self.requests = []
         self.outputs = defaultdict(list)
         self._intake = Intake(tokenizer, backend.traits.kv_tokens)

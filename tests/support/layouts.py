@@ -30,12 +30,12 @@ def write_mlx_community(model, folder):
     return folder
 
 
-def write_gguf(model, path, tensors_per_file=0, extra=lambda writer: None):
+def write_gguf(model, path, tensors_per_file=0, extra=lambda writer: None, heads=0):
     """The text model in float32. Returns the file, or the first part of a split one."""
     text = model.config["text_config"]
     architecture = {"gemma4": "gemma4", "qwen3_5": "qwen35"}[model.config["model_type"]]
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=tensors_per_file)
-    writer.add_block_count(text["num_hidden_layers"])
+    writer.add_block_count(text["num_hidden_layers"] + heads)
     writer.add_context_length(text["max_position_embeddings"])
     writer.add_embedding_length(text["hidden_size"])
     writer.add_feed_forward_length(text["intermediate_size"])
@@ -62,6 +62,36 @@ def write_gguf(model, path, tensors_per_file=0, extra=lambda writer: None):
     first = writer.format_shard_names(path)[0]
     writer.close()
     return first
+
+
+def write_gguf_with_head(model, path):
+    """Qwen3.5 with a random multi-token-prediction head, a full-attention layer and more."""
+    text, random = model.config["text_config"], np.random.default_rng(0)
+    width, inner, size = text["hidden_size"], text["intermediate_size"], text["head_dim"]
+    queries, keys = text["num_attention_heads"] * size, text["num_key_value_heads"] * size
+    shapes = {
+        **dict.fromkeys(
+            ("attn_norm", "post_attention_norm", "nextn.enorm", "nextn.hnorm"), (width,)
+        ),
+        **dict.fromkeys(("attn_q_norm", "attn_k_norm"), (size,)),
+        **dict.fromkeys(("attn_k", "attn_v"), (keys, width)),
+        **dict.fromkeys(("ffn_gate", "ffn_up"), (inner, width)),
+        "attn_q": (2 * queries, width),
+        "attn_output": (width, queries),
+        "ffn_down": (width, inner),
+        "nextn.eh_proj": (width, 2 * width),
+    }
+
+    def add_head(writer):
+        writer.add_nextn_predict_layers(1)
+        for name, shape in shapes.items():
+            value = random.normal(size=shape) * 0.01 if shape[1:] else np.ones(shape)
+            if name == "nextn.eh_proj":
+                # It mostly passes on the hidden state, so it guesses that a token comes twice.
+                value[:, width:] += np.eye(width)
+            writer.add_tensor(f"blk.{text['num_hidden_layers']}.{name}.weight", value.astype("f4"))
+
+    return write_gguf(model, path, extra=add_head, heads=1)
 
 
 def _tensors(model):

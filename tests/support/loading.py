@@ -12,7 +12,7 @@ from warmlm.store.card import read_card
 from warmlm_engines.backend import Run
 from warmlm_engines.picking import pick_rows
 from warmlm_engines.prefix_files import PrefixFiles
-from warmlm_engines.protocol import ENGINE_GROUP, ModelSpec, Placement, Recipe, Sampling
+from warmlm_engines.protocol import ENGINE_GROUP, KvFormat, ModelSpec, Placement, Recipe, Sampling
 from warmlm_engines.sampling import Sampler
 from warmlm_engines.spill import Spill
 
@@ -31,7 +31,7 @@ def recipe(path, quantize="none", fused=None):
     return Recipe(read_card(path).weights, quantize, fused and fitted(fused, path))
 
 
-def spec(engine_name, path, home, kv_tokens=1024, **options):
+def spec(engine_name, path, home, kv_tokens=1024, kv=(), draft=None, **options):
     sizes = {"parallel": 4, "slots": 6, "context": kv_tokens, "kv_tokens": kv_tokens}
     memory = dict.fromkeys(["checkpoint_bytes", "memory_bytes", "working_bytes"], 2**30)
     step_tokens = 128 if engine_name == "mlx" else 512
@@ -41,6 +41,8 @@ def spec(engine_name, path, home, kv_tokens=1024, **options):
         home,
         step_tokens=step_tokens,
         placement=Placement(threads=1),
+        kv_format=KvFormat(*kv),
+        draft=draft,
         **sizes,
         **memory,
     )
@@ -52,7 +54,7 @@ def load(engine_name, path, home, kv_tokens=1024, adapters=None, **options):
     backend = engine(engine_name).load(wanted)
     if engine_name == "llamacpp":
         # As on a GPU. The server's tests cover the other way.
-        backend.looks_ahead = backend.traits.drops_drafts
+        backend.looks_ahead = backend.traits.drops_drafts and not wanted.draft
     for key, adapter in (adapters or {}).items():
         backend.attach(key, engine(engine_name).read_adapter(wanted, fitted(adapter, path)))
     return backend

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -10,6 +11,7 @@ import llama_cpp
 import psutil
 
 from warmlm_engines.backend import Backend
+from warmlm_engines.clock import Clock
 from warmlm_engines.encoding import Encoder, Frame
 from warmlm_engines.gguf_lora import GgufLayout
 from warmlm_engines.json_tokenizer import JsonTokenizer
@@ -18,6 +20,7 @@ from warmlm_engines.llamacpp.convert import converted, export
 from warmlm_engines.llamacpp.convert.architecture import read_architecture
 from warmlm_engines.llamacpp.encoder import LlamaCppEncoder
 from warmlm_engines.llamacpp.library import Library
+from warmlm_engines.llamacpp.timing import Timer
 from warmlm_engines.llamacpp.tokenizer import GgufTokenizer
 from warmlm_engines.protocol import Device, ExportModel, LoadError, ModelSpec, Placement
 from warmlm_engines.tokenizer import Tokenizer
@@ -33,7 +36,12 @@ class LlamaCppEngine:
             return Device("CPU")
         name, free = ", ".join(gpu.name for gpu in gpus), sum(gpu.free_bytes for gpu in gpus)
         dedicated = not any(gpu.shares_memory for gpu in gpus)
-        return Device(name, free, dedicated, ",".join(sorted(gpu.id for gpu in gpus)))
+        return Device(
+            name,
+            free,
+            dedicated,
+            ",".join(sorted(gpu.name if "RPC" in gpu.id else gpu.id for gpu in gpus)),
+        )
 
     def tokenizer(self, spec: ModelSpec) -> Tokenizer:
         if spec.weights.is_gguf:
@@ -44,9 +52,15 @@ class LlamaCppEngine:
         read_architecture(spec.weights)
         return JsonTokenizer(spec.weights.path)
 
-    def load(self, spec: ModelSpec) -> Backend:
+    def connect(self, servers: Sequence[str]) -> None:
+        self._library.connect(servers)
+
+    def load(self, spec: ModelSpec, timer: Timer | None = None) -> Backend:
         on_gpu = bool(self._library.gpus(spec.placement.device))
-        return LlamaCppBackend(self._library, self._model(spec), spec, on_gpu=on_gpu)
+        return LlamaCppBackend(self._library, self._model(spec), spec, on_gpu=on_gpu, timer=timer)
+
+    def load_timed(self, spec: ModelSpec, clock: Clock) -> Backend:
+        return self.load(spec, Timer(clock))
 
     def frame(self, spec: ModelSpec, tokenizer: Tokenizer) -> Frame:
         assert isinstance(tokenizer, GgufTokenizer | JsonTokenizer)
@@ -67,9 +81,10 @@ class LlamaCppEngine:
         # mapped file. Only mapping lets a model that nearly fills the memory run at all.
         roomy = spec.memory_bytes < psutil.virtual_memory().available
         placement, on_gpu = spec.placement, bool(self._library.gpus(spec.placement.device))
-        if placement.mmap is None and sys.platform == "linux" and roomy and not on_gpu:
+        is_free = placement.mmap is None and placement.experts != "disk"
+        if is_free and sys.platform == "linux" and roomy and not on_gpu:
             placement = replace(placement, mmap=False)
-        return self._library.load_model(path, placement)
+        return self._library.load_model(path, placement, with_head=spec.draft == "mtp")
 
     def read_adapter(self, spec: ModelSpec, adapter: Adapter) -> object:
         """Converting is about as fast as copying, so the file lasts only until it is dropped."""

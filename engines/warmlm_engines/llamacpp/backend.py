@@ -15,9 +15,17 @@ import llama_cpp
 
 from warmlm_engines.backend import Checkpoint, Run, Traits
 from warmlm_engines.llamacpp.context import context_params, usable_cores
+from warmlm_engines.llamacpp.head import Head
 from warmlm_engines.llamacpp.library import Library
 from warmlm_engines.llamacpp.passes import Passes
-from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP, Blend, LoadError, ModelSpec
+from warmlm_engines.llamacpp.timing import Timer
+from warmlm_engines.protocol import (
+    DRAFT_TOKENS_PER_STEP,
+    RECURRENT_SNAPSHOTS,
+    Blend,
+    LoadError,
+    ModelSpec,
+)
 from warmlm_engines.sampling import NO_TOKEN, Pick
 
 _PARTIAL = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
@@ -30,7 +38,13 @@ _PLAIN_STEPS = 3
 
 class LlamaCppBackend:
     def __init__(
-        self, library: Library, model: llama_cpp.llama_model_p, spec: ModelSpec, *, on_gpu: bool
+        self,
+        library: Library,
+        model: llama_cpp.llama_model_p,
+        spec: ModelSpec,
+        *,
+        on_gpu: bool,
+        timer: Timer | None = None,
     ) -> None:
         self._library, self._model = library, model
         self._adapters: dict[str, Any] = {}
@@ -41,7 +55,8 @@ class LlamaCppBackend:
         flash_attention = spec.placement.flash_attention
         layers = spec.placement.gpu_layers
         all_on_gpu = on_gpu and (layers is None or layers > llama_cpp.llama_model_n_layer(model))
-        self.looks_ahead = all_on_gpu and not recurs
+        all_on_gpu &= spec.placement.experts == "device" and not spec.placement.rpc
+        self.looks_ahead = all_on_gpu and not recurs and spec.draft != "mtp"
         self._ahead: dict[int, Run] = {}
         self._plain_steps = 0
 
@@ -50,6 +65,11 @@ class LlamaCppBackend:
         params.n_ctx = max(kv_tokens, step_tokens) + spec.parallel
         params.n_batch = params.n_ubatch = step_tokens
         params.n_outputs_max = max(slots, spec.parallel + DRAFT_TOKENS_PER_STEP)
+        params.n_rs_seq = RECURRENT_SNAPSHOTS if recurs and spec.draft else 0
+        # llama.cpp keeps a pointer into it.
+        self._timer = timer
+        if timer:
+            params.cb_eval = timer.callback
         context = llama_cpp.llama_init_from_model(model, params)
         if context is None:
             if "cache" in (errors := library.last_errors()) and "alloc" not in errors:
@@ -63,6 +83,8 @@ class LlamaCppBackend:
         if memory is None or vocab is None:
             raise LoadError("the model does not generate text")
         self._context, self._memory = context, memory
+        self._head = Head(library, model, context, spec) if spec.draft == "mtp" else None
+        snapshots = llama_cpp.llama_n_rs_seq(context)
         width = llama_cpp.llama_vocab_n_tokens(vocab)
         threads = min(_PICKING_THREADS, usable_cores()) if all_on_gpu else 1
         self._passes = Passes(context, step_tokens, width, threads)
@@ -75,7 +97,8 @@ class LlamaCppBackend:
             step_tokens=step_tokens,
             rewinds=not (recurs or window),
             # A pass overwrites only cells that had left the window before it.
-            drops_drafts=not recurs,
+            drops_drafts=not recurs or snapshots > 0,
+            longest_dropped=snapshots + 1 if snapshots else None,
             # Window cells are never shared, and their pool is no larger than the KV room. Unless
             # that holds every slot's window, a copy has to be counted in full.
             shares_copies=params.n_ctx >= window * slots + step_tokens,
@@ -91,12 +114,18 @@ class LlamaCppBackend:
         if others := [run for run in runs if run.slot not in picks]:
             self._start(others)
             picks |= self._passes.picks(others)
+            if self._head:
+                self._head.follow(others)
         if self.looks_ahead:
             self._look_ahead(runs, picks)
         return picks
 
     def pick_after(self, run: Run, drafted: int) -> Pick:
         return self._passes.pick_after(run, drafted)
+
+    def foresee(self, depths: Sequence[tuple[Run, int]]) -> list[list[int]]:
+        assert self._head
+        return self._head.foresee(depths)
 
     def checkpoint(self, slot: int) -> Checkpoint:
         self._take_back(slot)
@@ -110,16 +139,22 @@ class LlamaCppBackend:
         self._take_back(*self._ahead)
         llama_cpp.llama_memory_seq_cp(self._memory, source, target, 0, length)
         self._restore(target, checkpoint)
+        if self._head:
+            self._head.copy(source, target, length)
 
     def truncate(self, slot: int, length: int, checkpoint: Checkpoint | None) -> None:
         self._take_back(*self._ahead if checkpoint else [slot])
         self._restore(slot, checkpoint)
         if not llama_cpp.llama_memory_seq_rm(self._memory, slot, length, -1):
             raise self._failure("rewind a sequence")
+        if self._head:
+            self._head.truncate(slot, length)
 
     def clear(self, slot: int) -> None:
         self._take_back(slot)
         llama_cpp.llama_memory_seq_rm(self._memory, slot, -1, -1)
+        if self._head:
+            self._head.truncate(slot, 0)
 
     def state_size(self, slot: int) -> int:
         return int(llama_cpp.llama_state_seq_get_size(self._context, slot))

@@ -3,8 +3,10 @@
 import ctypes
 import logging
 import os
+import socket
 import sys
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from warmlm_engines.protocol import LoadError, Placement
 # From ggml.h and ggml-backend.h. The bindings' own table of log levels is wrong.
 _LOG_LEVEL_ERROR = 4
 _GPU, _INTEGRATED_GPU = 1, 2
+_EXPERTS = rb"_(ch)?exps\."
+_CONNECT_SECONDS = 5
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +31,10 @@ class Gpu:
     name: str
     free_bytes: int
     shares_memory: bool
+
+
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
 
 
 class Library:
@@ -42,6 +50,23 @@ class Library:
         errors = "; ".join(self._errors)
         self._errors.clear()
         return errors
+
+    def connect(self, servers: Sequence[str]) -> None:
+        """Their devices then count as GPUs."""
+        ggml = llama_cpp.llama_cpp._lib
+        if not llama_cpp.llama_supports_rpc():
+            raise LoadError("rpc needs a llama.cpp that was built with CMAKE_ARGS=-DGGML_RPC=on")
+        ggml.ggml_backend_rpc_add_server.restype = ctypes.c_void_p
+        for server in servers:
+            host, _, port = server.rpartition(":")
+            try:
+                # llama.cpp would abort, or wait for minutes.
+                socket.create_connection((host, int(port)), _CONNECT_SECONDS).close()
+            except OSError as error:
+                raise LoadError(f"no RPC server answers at {server}: {error}") from error
+            if not (devices := ggml.ggml_backend_rpc_add_server(server.encode())):
+                raise LoadError(f"the RPC server at {server} cannot be used: {self.last_errors()}")
+            ggml.ggml_backend_register(ctypes.c_void_p(devices))
 
     def gpus(self, device: str) -> list[Gpu]:
         """Those that a `device` setting means."""
@@ -69,17 +94,30 @@ class Library:
                 free, total = ctypes.c_size_t(), ctypes.c_size_t()
                 ggml.ggml_backend_dev_memory(device, ctypes.byref(free), ctypes.byref(total))
                 name = ggml.ggml_backend_dev_description(device).decode()
-                shared = kind == _INTEGRATED_GPU or sys.platform == "darwin"
                 id = ggml.ggml_backend_dev_name(device).decode()
+                shared = kind == _INTEGRATED_GPU or (sys.platform == "darwin" and "RPC" not in id)
                 gpus.append(Gpu(device.value or 0, id, name, free.value, shared))
         return gpus
 
     def load_model(
-        self, path: Path, placement: Placement, *, vocabulary_only: bool = False
+        self,
+        path: Path,
+        placement: Placement,
+        *,
+        vocabulary_only: bool = False,
+        with_head: bool = False,
     ) -> llama_cpp.llama_model_p:
         """Load a file, or a split file by its first part."""
         params = llama_cpp.llama_model_default_params()
         params.vocab_only = vocabulary_only
+        params.load_mtp = with_head
+        if placement.experts != "device":
+            ggml = llama_cpp.llama_cpp._lib
+            ggml.ggml_backend_cpu_buffer_type.restype = ctypes.c_void_p
+            overrides = (_Override * 2)(_Override(_EXPERTS, ggml.ggml_backend_cpu_buffer_type()))
+            params.tensor_buft_overrides = ctypes.cast(overrides, ctypes.c_void_p)
+            # Rearranging weights for the CPU's kernels would copy them all into memory.
+            params.use_extra_bufts = placement.experts != "disk"
         params.n_gpu_layers = -1 if placement.gpu_layers is None else placement.gpu_layers
         if placement.device != "auto":
             handles = [gpu.handle for gpu in self.gpus(placement.device)]

@@ -4,6 +4,7 @@ import sys
 from importlib.util import find_spec
 
 from warmlm_engines.backend import Backend
+from warmlm_engines.clock import Clock
 from warmlm_engines.json_tokenizer import JsonTokenizer
 from warmlm_engines.lora import read_factors
 from warmlm_engines.protocol import Device, ExportModel, LoadError, ModelSpec
@@ -44,6 +45,15 @@ class MlxEngine:
 
         configure(spec)
         return MlxBackend(load_weights(spec.recipe)[0], spec)
+
+    def load_timed(self, spec: ModelSpec, clock: Clock) -> Backend:
+        from warmlm_engines.mlx.backend import MlxBackend
+        from warmlm_engines.mlx.loading import configure, load_weights
+        from warmlm_engines.mlx.timing import install_clock
+
+        configure(spec)
+        install_clock(model := load_weights(spec.recipe)[0], clock)
+        return MlxBackend(model, spec)
 
     def read_adapter(self, spec: ModelSpec, adapter: Adapter) -> object:
         return read_factors(adapter)

@@ -21,10 +21,11 @@ from warmlm_engines.backend import Checkpoint, Run, Traits
 from warmlm_engines.lora import Factors
 from warmlm_engines.mlx.adapters import Adapters
 from warmlm_engines.mlx.batch import batch_caches, has_known_caches, install_row_attention
+from warmlm_engines.mlx.kv_format import choose_codecs, fingerprint
 from warmlm_engines.mlx.row import Lookahead, Row
 from warmlm_engines.mlx.sampling import LazyPicks
 from warmlm_engines.mlx.state_files import filled, read_attributes, save_caches
-from warmlm_engines.protocol import ModelSpec
+from warmlm_engines.protocol import LoadError, ModelSpec
 from warmlm_engines.sampling import Pick
 
 # For a lone run this short, logits that nobody reads cost less than a second pass.
@@ -38,7 +39,16 @@ class MlxBackend:
         install_row_attention()
         self._model = model
         self._adapters = Adapters(model)
+        self._codecs = choose_codecs(model, spec)
         probe = self._new_row()
+        try:
+            width = self._trace().shape[-1]
+        except AttributeError as error:
+            if not self._codecs:
+                raise
+            raise LoadError(
+                "this architecture reads its cache itself; leave kv_cache out"
+            ) from error
         self._looks_ahead = has_known_caches(probe)
         self._batches = self._looks_ahead and self._can_batch()
         if not self._batches:
@@ -46,7 +56,7 @@ class MlxBackend:
                 "this architecture's attention cannot be batched on MLX: a pass per stream"
             )
         self.traits = Traits(
-            vocabulary_size=self._trace().shape[-1],
+            vocabulary_size=width,
             slots=spec.slots,
             kv_tokens=spec.kv_tokens,
             step_tokens=spec.step_tokens,
@@ -54,7 +64,9 @@ class MlxBackend:
             drops_drafts=probe.rewinds,
             shares_copies=False,
             mixes_adapters=True,
-            state_format=version("mlx-lm") if has_known_caches(probe) else None,
+            state_format=version("mlx-lm") + fingerprint(self._codecs)
+            if has_known_caches(probe)
+            else None,
         )
         self._rows = [self._new_row() for _ in range(self.traits.slots)]
         # The rows of the last batched pass and their caches, reused while nothing else feeds them.
@@ -202,7 +214,7 @@ class MlxBackend:
         return row
 
     def _new_row(self) -> Row:
-        return Row(make_prompt_cache(self._model))
+        return Row(make_prompt_cache(self._model), self._codecs)
 
     def _can_batch(self) -> bool:
         """Build a batched pass without running it, to see if the model handles keys by itself."""

@@ -34,9 +34,9 @@ class _Attention:
         return _PerRow([cache.make_mask(*args, **options) for cache in self._caches])
 
     def update_and_fetch(self, keys: mx.array, values: mx.array) -> tuple[_PerRow, _PerRow]:
-        for cache, key, value in zip(self._caches, _split(keys), _split(values), strict=True):
-            cache.update_and_fetch(key, value)
-        return self.keys_and_values()
+        rows = zip(self._caches, _split(keys), _split(values), strict=True)
+        all_keys, all_values = zip(*(c.update_and_fetch(k, v) for c, k, v in rows), strict=True)
+        return _PerRow(all_keys), _PerRow(all_values)
 
     def keys_and_values(self) -> tuple[_PerRow, _PerRow]:
         keys, values = zip(*(cache.keys_and_values() for cache in self._caches), strict=True)

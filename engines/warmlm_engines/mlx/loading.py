@@ -12,7 +12,7 @@ from warmlm_engines.lora import read_factors
 from warmlm_engines.mlx.adapters import fuse
 from warmlm_engines.protocol import ExportModel, LoadError, ModelSpec, Recipe
 
-_BITS = {"q8": 8, "q4": 4}
+_MODES = {"q8": (8, "affine"), "q4": (4, "affine"), "fp8": (8, "mxfp8")}
 _COMPANIONS = ("tokenizer*", "special_tokens_map.json", "generation_config.json", "chat_template.*")
 
 
@@ -35,9 +35,9 @@ def load_weights(recipe: Recipe) -> tuple[Any, dict[str, Any]]:
         raise LoadError(f"mlx-lm cannot load {recipe.weights.path}: {error}") from error
     if recipe.fused:
         fuse(model, read_factors(recipe.fused))
-    if recipe.quantize in _BITS:
+    if recipe.quantize in _MODES:
         with redirect_stdout(None):
-            model, config = quantize_model(model, config, None, _BITS[recipe.quantize])
+            model, config = quantize_model(model, config, None, *_MODES[recipe.quantize])
     # One at a time, so that the unquantised weights are never all in memory.
     for _, parameter in list(tree_flatten(model.parameters())):
         mx.eval(parameter)

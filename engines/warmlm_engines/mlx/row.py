@@ -1,7 +1,7 @@
 """One sequence's state: mlx-lm's own caches for a batch of one, with their own length."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -9,7 +9,11 @@ import mlx.core as mx
 from mlx_lm.models.cache import ArraysCache, CacheList, KVCache, RotatingKVCache
 
 from warmlm_engines.backend import Checkpoint
+from warmlm_engines.mlx.packing import Codec, PackedCache
 from warmlm_engines.protocol import Blend
+
+# Those of the keys and the values, by their cache's place among the leaves.
+Codecs = Mapping[int, tuple[Codec, Codec]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +25,14 @@ class Lookahead:
 
 
 class Row:
-    def __init__(self, caches: list[Any]) -> None:
-        self.caches = caches
+    def __init__(self, caches: list[Any], codecs: Codecs | None = None) -> None:
         self.leaves: list[Any] = list(_leaves(caches))
+        packed = {
+            id(self.leaves[n]): PackedCache(self.leaves[n], *pair)
+            for n, pair in (codecs or {}).items()
+        }
+        # What the model is given.
+        self.caches = _replaced(caches, packed)
         self.blend: Blend = ()
         self.ahead: Lookahead | None = None
         self._states_before: list[list[Any]] = []
@@ -77,6 +86,15 @@ class Row:
                 kept = [mx.contiguous(part[..., :length, :]) for part in origin.keys_and_values()]
                 leaf.state = (*kept, length)
                 mx.async_eval(kept)
+
+
+def _replaced(caches: Any, others: Mapping[int, Any]) -> list[Any]:
+    return [
+        CacheList(*_replaced(cache.caches, others))
+        if type(cache) is CacheList
+        else others.get(id(cache), cache)
+        for cache in caches
+    ]
 
 
 def _leaves(caches: Any) -> Iterator[Any]:

@@ -14,7 +14,7 @@ from warmlm.errors import InvalidRequest, SourceError
 from warmlm.pool import Pool
 from warmlm.pool.blocking import off_loop
 from warmlm.pool.machine import system_memory
-from warmlm.pool.model import Model
+from warmlm.pool.member import Member
 from warmlm.settings import ADAPTER_NAME
 from warmlm.store import hub_cache
 from warmlm.store.disk import Folder
@@ -82,7 +82,7 @@ def admin_routes(pool: Pool) -> APIRouter:
     return routes
 
 
-async def _status(model: Model) -> Json:
+async def _status(model: Member) -> Json:
     status = asdict(await model.status())
     tally: Json = status.pop("tally")
     return status | tally

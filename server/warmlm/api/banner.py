@@ -31,12 +31,10 @@ class Banner:
     async def show(self, pool: Pool) -> None:
         uses: list[Use] = []
         for model in pool:
-            layout = await model.blueprint.expected()
-            uses.append(layout.card.use if layout else "chat")
+            status = await model.status()
+            uses.append(status.use or "chat")
             where = (
-                f"{layout.spec.engine} on {layout.device.name}"
-                if layout
-                else "device not known yet"
+                f"{status.engine} on {status.device}" if status.engine else "device not known yet"
             )
             _log.info(
                 "  %s: %s%s", model.name, where, "" if model.settings.preload else ", on demand"

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Literal
 
 from warmlm.api.connection import named_event
@@ -98,9 +99,10 @@ class BlockWriter(ABC):
         self._logprobs += delta.logprobs
         yield from self._write("thought", delta.reasoning)
         # Text in the same delta as the end of a call comes after it.
-        yield from self._write_calls([call for call in delta.calls if not call.name], delta)
+        continued = list(takewhile(lambda call: not call.name, delta.calls))
+        yield from self._write_calls(continued, delta)
         yield from self._write("text", delta.content)
-        yield from self._write_calls([call for call in delta.calls if call.name], delta)
+        yield from self._write_calls(delta.calls[len(continued) :], delta)
 
     def _write_calls(self, calls: Sequence[CallDelta], delta: Delta) -> Events:
         for call in calls:

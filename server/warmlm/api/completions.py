@@ -19,7 +19,7 @@ from warmlm.chat.events import Delta, ReplyEvent, Started
 from warmlm.chat.generation import Options
 from warmlm.errors import InvalidRequest
 from warmlm.pool import Pool
-from warmlm.pool.model import Model
+from warmlm.pool.member import Member
 from warmlm_engines.protocol import Logprob
 
 
@@ -46,7 +46,7 @@ class CompletionRequest(GenerationFields):
         BeforeValidator(lambda v: None if v is False else v),
     ] = None
 
-    def events(self, model: Model, options: Options) -> AsyncGenerator[ReplyEvent]:
+    def events(self, model: Member, options: Options) -> AsyncGenerator[ReplyEvent]:
         return complete(model, self.prompt, None if self.echo else self.suffix, options)
 
     def options(self) -> Options:

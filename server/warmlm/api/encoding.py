@@ -15,7 +15,7 @@ from warmlm.api.prompts import Prompts
 from warmlm.api.wire import Json, Many, Wire, json_response, string_as
 from warmlm.chat.encoding import Encoded, embed, floats, rerank
 from warmlm.pool import Pool
-from warmlm.pool.model import Model
+from warmlm.pool.member import Member
 from warmlm.store.card import Use
 
 
@@ -30,7 +30,7 @@ class _EncodingFields(Wire):
     model: str | None = None
     truncate: bool = Field(False, validation_alias=AliasChoices("truncate", "truncation"))
 
-    async def route(self, pool: Pool, use: Use) -> Model:
+    async def route(self, pool: Pool, use: Use) -> Member:
         return await pool.first_for(use) if self.model is None else pool.get(self.model)
 
 
@@ -90,7 +90,7 @@ def encoding_routes(pool: Pool) -> APIRouter:
     return routes
 
 
-async def _awaited(request: Request, model: Model, work: Coroutine[Any, Any, Encoded]) -> Encoded:
+async def _awaited(request: Request, model: Member, work: Coroutine[Any, Any, Encoded]) -> Encoded:
     entry = entry_of(request)
     entry.model = model.name
     encoded = await while_connected(request.receive, work)

@@ -12,7 +12,7 @@ from warmlm.api.wire import ONE_OR_MORE, Many, Wire
 from warmlm.chat.generation import Options
 from warmlm.pool import Pool
 from warmlm.pool.adapters import joined_name
-from warmlm.pool.model import Model
+from warmlm.pool.member import Member
 from warmlm_engines.protocol import Generation
 
 MINUS_ONE_IS_NONE = BeforeValidator(lambda value: None if value == -1 else value)
@@ -67,7 +67,7 @@ class GenerationFields(AdapterField):
     logit_bias: Annotated[dict[Annotated[int, Field(ge=0)], _Bias], Field(fail_fast=True)] = {}
     seed: int | None = None
 
-    def route(self, pool: Pool) -> tuple[Model, Options, str]:
+    def route(self, pool: Pool) -> tuple[Member, Options, str]:
         """The model, the options with their adapters, and the name for the reply to give."""
         model, adapters = pool.route(self.model, self.adapter_choices())
         return model, replace(self.options(), adapters=adapters), joined_name(model.name, adapters)

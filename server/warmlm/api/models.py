@@ -8,6 +8,7 @@ from fastapi import APIRouter
 from warmlm.chat.abilities import abilities
 from warmlm.pool import Pool
 from warmlm.pool.adapters import Choice, joined_name
+from warmlm.pool.member import Member
 from warmlm.pool.model import Model
 
 
@@ -34,9 +35,12 @@ def model_routes(pool: Pool) -> APIRouter:
     return routes
 
 
-async def _describe(model: Model) -> dict[str, Any]:
-    layout, settings = await model.blueprint.expected(), model.settings
-    context = layout.spec.context if layout else settings.context
+async def _describe(model: Member) -> dict[str, Any]:
+    context, can = (await model.status()).context or model.settings.context, None
+    if not isinstance(model, Model):
+        can = ["chat"]
+    elif layout := await model.blueprint.expected():
+        can = abilities(layout.card, model.settings.format)
     return {
         "id": model.name,
         "object": "model",
@@ -46,5 +50,5 @@ async def _describe(model: Model) -> dict[str, Any]:
         # OpenRouter's name for it, and vLLM's.
         "context_length": context,
         "max_model_len": context,
-        "capabilities": abilities(layout.card, settings.format) if layout else None,
+        "capabilities": can,
     }

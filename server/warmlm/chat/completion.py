@@ -7,8 +7,12 @@ from dataclasses import replace
 
 from warmlm.chat.events import Delta, ReplyEvent
 from warmlm.chat.generation import Options, Order, check_tokens, check_use, generate
+from warmlm.chat.relay import relay
+from warmlm.chat.relay_request import completion_body
 from warmlm.errors import InvalidRequest
+from warmlm.pool.member import Member
 from warmlm.pool.model import Model
+from warmlm.pool.remote_model import RemoteModel
 from warmlm.pool.residence import OpenModel
 from warmlm_engines.protocol import Job, Output, Prompt, Span, TokenIds
 
@@ -30,7 +34,17 @@ _ENDS = (
 )
 
 
-async def complete(
+def complete(
+    model: Member, given: Sequence[str | TokenIds], suffix: str | None, options: Options
+) -> AsyncGenerator[ReplyEvent]:
+    if isinstance(model, RemoteModel):
+        count = len(given) * options.generation.choices
+        return relay(model, "/completions", completion_body(given, suffix, options), options, count)
+    assert isinstance(model, Model)
+    return _complete(model, given, suffix, options)
+
+
+async def _complete(
     model: Model, given: Sequence[str | TokenIds], suffix: str | None, options: Options
 ) -> AsyncGenerator[ReplyEvent]:
     arrived = time.perf_counter()

@@ -2,13 +2,15 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
 from warmlm.chat.generation import check_tokens, check_use
 from warmlm.errors import ContextOverflow, InvalidRequest, ModelUnavailable
+from warmlm.pool.member import Member
 from warmlm.pool.model import Model
+from warmlm.pool.remote_model import RemoteModel
 from warmlm.pool.residence import OpenModel
 from warmlm_engines.protocol import Accepted, Encode, Refused, TokenIds, Vector
 
@@ -25,8 +27,12 @@ def floats(vector: bytes) -> tuple[float, ...]:
 
 
 async def embed(
-    model: Model, given: Sequence[str | TokenIds], dimensions: int | None, *, truncate: bool
+    model: Member, given: Sequence[str | TokenIds], dimensions: int | None, *, truncate: bool
 ) -> Encoded:
+    if isinstance(model, RemoteModel):
+        body = {"input": [each if isinstance(each, str) else each.ids for each in given]}
+        return await _relay(model, "embeddings", body, dimensions, truncate=truncate)
+    assert isinstance(model, Model)
     async with model.lease(None) as (opened, _):
         check_use(opened, "embeddings")
         for each in given:
@@ -39,7 +45,11 @@ async def embed(
         return await _run(model, opened, Encode(0, inputs, truncate, dimensions), "input")
 
 
-async def rerank(model: Model, query: str, documents: Sequence[str], *, truncate: bool) -> Encoded:
+async def rerank(model: Member, query: str, documents: Sequence[str], *, truncate: bool) -> Encoded:
+    if isinstance(model, RemoteModel):
+        body = {"query": query, "documents": documents}
+        return await _relay(model, "rerank", body, None, truncate=truncate)
+    assert isinstance(model, Model)
     async with model.lease(None) as (opened, _):
         check_use(opened, "rerank")
         job = Encode(0, tuple((query, document) for document in documents), truncate)
@@ -65,5 +75,35 @@ async def _run(model: Model, opened: OpenModel, job: Encode, param: str) -> Enco
                     advice = f' or more{beside}. Shorten it, or send "truncate": true.'
                     context = opened.layout.spec.context
                     raise ContextOverflow(tokens, context, f"{param}[{place}]", advice)
+    model.count_reply(tokens, 0)
+    return Encoded(vectors, tokens)
+
+
+async def _relay(
+    model: RemoteModel,
+    route: str,
+    body: Mapping[str, object],
+    dimensions: int | None,
+    *,
+    truncate: bool,
+) -> Encoded:
+    """Not every server honours `dimensions`, so that is done here."""
+    if truncate:
+        raise InvalidRequest("truncate is not supported on a remote model.", "truncate")
+    with model.understood():
+        reply, vectors = await model.ask(f"/{route}", dict(body)), []
+        for entry in sorted(
+            reply.get("data") or reply["results"], key=lambda entry: entry["index"]
+        ):
+            values = (
+                [entry["relevance_score"]] if route == "rerank" else entry["embedding"][:dimensions]
+            )
+            if len(values) < (dimensions or 0):
+                raise InvalidRequest(
+                    f"dimensions: this model has only {len(values)}.", "dimensions"
+                )
+            length = 1 if route == "rerank" else math.hypot(*values) or 1
+            vectors.append(struct.pack(f"<{len(values)}f", *(value / length for value in values)))
+        tokens = int(reply.get("usage", {}).get("total_tokens", 0))
     model.count_reply(tokens, 0)
     return Encoded(vectors, tokens)

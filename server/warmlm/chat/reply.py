@@ -12,8 +12,13 @@ from warmlm.chat.events import Delta, ReplyEvent
 from warmlm.chat.formats import family_named
 from warmlm.chat.generation import Options, Order, check_use, generate
 from warmlm.chat.planning import Plan, Planner
+from warmlm.chat.relay import count_remotely, relay
+from warmlm.chat.relay_request import chat_body
 from warmlm.chat.syntax.parser import Parser
+from warmlm.errors import ContextOverflow
+from warmlm.pool.member import Member
 from warmlm.pool.model import Model
+from warmlm.pool.remote_model import RemoteModel
 from warmlm.pool.residence import OpenModel
 from warmlm.pool.worker import Worker
 from warmlm.store.card import Presets
@@ -21,14 +26,23 @@ from warmlm_engines.protocol import Accepted, Generation, Job, Output, Refused
 
 
 class Replier:
-    def __init__(self, models: Iterable[Model]) -> None:
+    def __init__(self, models: Iterable[Member]) -> None:
         self._planners: WeakKeyDictionary[Worker, Planner] = WeakKeyDictionary()
         # A format that does not exist is reported at the start.
         for model in models:
             if model.settings.format:
                 family_named(model.settings.format)
 
-    async def reply(
+    def reply(
+        self, model: Member, conversation: Conversation, options: Options
+    ) -> AsyncGenerator[ReplyEvent]:
+        if isinstance(model, RemoteModel):
+            body = chat_body(conversation, options)
+            return relay(model, "/chat/completions", body, options, options.generation.choices)
+        assert isinstance(model, Model)
+        return self._reply(model, conversation, options)
+
+    async def _reply(
         self, model: Model, conversation: Conversation, options: Options
     ) -> AsyncGenerator[ReplyEvent]:
         arrived = time.perf_counter()
@@ -55,8 +69,16 @@ class Replier:
                 async for event in events:
                     yield event
 
-    async def count_tokens(self, model: Model, conversation: Conversation, options: Options) -> int:
+    async def count_tokens(
+        self, model: Member, conversation: Conversation, options: Options
+    ) -> int:
         """The length of the prompt, even of one that would not fit."""
+        if isinstance(model, RemoteModel):
+            try:
+                return await count_remotely(model, chat_body(conversation, Options()))
+            except ContextOverflow as overflow:
+                return overflow.tokens
+        assert isinstance(model, Model)
         async with model.lease(options.adapters) as (opened, _):
             _, plan = await asyncio.to_thread(self._plan, model, opened, conversation)
             job = Job(0, (plan.prompt,), Generation(choices=0))

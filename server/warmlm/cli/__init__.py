@@ -10,6 +10,7 @@ from warmlm.cli.connect import connect
 from warmlm.cli.convert import convert
 from warmlm.cli.doctor import doctor
 from warmlm.cli.fit import fit
+from warmlm.cli.profile import profile
 from warmlm.cli.ps import ps
 from warmlm.cli.run import run
 from warmlm.cli.serve import serve
@@ -42,6 +43,7 @@ def main() -> None:
         fit,
         tune,
         smoke,
+        profile,
         bench,
     ):
         app.command()(command)

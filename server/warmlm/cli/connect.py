@@ -32,6 +32,10 @@ def connect(
     with remote.call("GET", f"/v1/models/{model}" if model else "/v1/models") as reply:
         listing = json.loads(reply.read())
         chosen = _first_that_chats([listing] if model else listing["data"])
+        if chosen["context_length"] is None:
+            raise WarmlmError(
+                f"the context of {chosen['id']} is not known; set it in the configuration"
+            )
         key = "YOUR_API_KEY" if remote.key else None
         endpoint = Endpoint(remote.url, chosen["id"], chosen["context_length"], key)
     for place, text in CLIENTS[name](endpoint):

@@ -17,7 +17,8 @@ def convert(
         typer.Option(help="Default: gguf if OUTPUT ends in .gguf, else mlx. peft is for adapters."),
     ] = None,
     quantize: Annotated[
-        Literal["none", "q8", "q4"] | None, typer.Option(help="For a checkpoint. Default: q8.")
+        Literal["none", "q8", "q4", "fp8"] | None,
+        typer.Option(help="For a checkpoint. Default: q8."),
     ] = None,
     adapter: Annotated[str | None, typer.Option(help="An adapter to merge into the model.")] = None,
     base: Annotated[

@@ -18,6 +18,9 @@ def fit(
     engine: Annotated[str | None, as_for_serve("engine")] = None,
     quantize: Annotated[str | None, as_for_serve("quantize")] = None,
     kv_cache: Annotated[str | None, as_for_serve("kv_cache")] = None,
+    experts: Annotated[str | None, as_for_serve("experts")] = None,
+    draft: Annotated[str | None, as_for_serve("draft")] = None,
+    rpc: Annotated[list[str] | None, as_for_serve("rpc")] = None,
     memory_budget: Annotated[str | None, as_for_serve("memory_budget")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -25,8 +28,14 @@ def fit(
     from warmlm.settings import load_settings
     from warmlm.tuning import fit as fitting
 
-    chosen = {"context": context, "parallel": parallel, "engine": engine}
-    chosen |= {"quantize": quantize, "kv_cache": kv_cache}
+    chosen: dict[str, object] = {"context": context, "parallel": parallel, "engine": engine}
+    chosen |= {
+        "quantize": quantize,
+        "kv_cache": kv_cache,
+        "experts": experts,
+        "draft": draft,
+        "rpc": rpc or None,
+    }
     settings = load_settings(None, [source], {"memory_budget": memory_budget}, chosen)
     report = fitting.fit(settings.models[source], settings.server.memory_budget)
     if as_json:

@@ -42,8 +42,10 @@ def serve(
     ] = None,
     kv_tokens: Annotated[int | None, _option("kv_tokens", "The KV room that they share.")] = None,
     queue: Annotated[int | None, _option("queue", "Requests that may wait. Default: 128.")] = None,
-    quantize: Annotated[str | None, _option("quantize", "none, q8 or q4, for safetensors.")] = None,
-    kv_cache: Annotated[str | None, _option("kv_cache", "f16 (default), q8 or q4.")] = None,
+    quantize: Annotated[str | None, _option("quantize", "none, q8, q4 or fp8.")] = None,
+    kv_cache: Annotated[
+        str | None, _option("kv_cache", "f16 (default), q8, q4, turbo3.5 or turbo2.5.")
+    ] = None,
     threads: Annotated[int | None, _option("threads", "CPU threads for llama.cpp.")] = None,
     batch_tokens: Annotated[
         int | None, _option("batch_tokens", "The most tokens in one pass.")
@@ -55,6 +57,13 @@ def serve(
     gpu_layers: Annotated[int | None, _option("gpu_layers", "For llama.cpp. Default: all.")] = None,
     mmap: Annotated[bool | None, _option("mmap", "Map the weights, for llama.cpp.")] = None,
     mlock: Annotated[bool | None, _option("mlock", "Keep the weights from being swapped.")] = None,
+    experts: Annotated[
+        str | None, _option("experts", "A mixture's: device (default), host or disk.")
+    ] = None,
+    rpc: Annotated[
+        list[str] | None, _option("rpc", "An RPC server, as host:port. Repeatable.")
+    ] = None,
+    draft: Annotated[str | None, _option("draft", "A smaller model that drafts, or mtp.")] = None,
     draft_tokens: Annotated[
         int | None, _option("draft_tokens", "A fixed depth of drafts, or 0 for none.")
     ] = None,
@@ -122,6 +131,9 @@ def serve(
             "gpu_layers": gpu_layers,
             "mmap": mmap,
             "mlock": mlock,
+            "experts": experts,
+            "rpc": rpc or None,
+            "draft": draft,
             "draft_tokens": draft_tokens,
             "prefix_cache_ram": prefix_cache_ram,
             "adapters": _by_name(adapter or []),
@@ -139,7 +151,7 @@ def serve(
             "warmlm serve HuggingFaceTB/SmolLM2-360M-Instruct"
         )
     pool = Pool(settings, home())
-    confirm_downloads(model.blueprint.source for model in pool)
+    confirm_downloads(pool.sources)
     server.serve(pool, settings.server)
 
 

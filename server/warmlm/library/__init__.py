@@ -19,7 +19,7 @@ from warmlm.chat.reply import Replier
 from warmlm.errors import InvalidRequest, SettingsError
 from warmlm.library.runner import Runner
 from warmlm.library.stream import Reply, Stream
-from warmlm.pool.model import Model
+from warmlm.pool.member import Member
 from warmlm.pool.status import Status
 from warmlm.store.card import Use
 from warmlm.store.progress import WATCHER, Watcher
@@ -172,7 +172,7 @@ class Pool:
     def metrics(self) -> dict[str, Status]:
         return {model.name: self._runner.run(model.status()) for model in self._pool}
 
-    def _model_for(self, use: Use, name: str | None) -> Model:
+    def _model_for(self, use: Use, name: str | None) -> Member:
         return self._pool.get(name) if name else self._runner.run(self._pool.first_for(use))
 
 

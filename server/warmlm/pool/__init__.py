@@ -9,10 +9,12 @@ from warmlm.pool.adapters import Choice, allowed_path
 from warmlm.pool.blueprint import Blueprint
 from warmlm.pool.layout import Storage
 from warmlm.pool.machine import Machine
+from warmlm.pool.member import Member
 from warmlm.pool.model import Model
+from warmlm.pool.remote_model import RemoteModel
 from warmlm.settings import Settings
 from warmlm.store.card import Use
-from warmlm.store.source import parse_source
+from warmlm.store.source import Source, parse_source
 
 
 class Pool:
@@ -23,8 +25,11 @@ class Pool:
             raise SettingsError(f"adapter_folders: there is no folder {missing[0]}")
         self.home = home
         storage = Storage(home, settings.server.prefix_cache_disk)
+        alone = sum(not own.is_remote for own in settings.models.values()) == 1
         self._models = [
-            Model(Blueprint(name, own, self.machine, storage, alone=len(settings.models) == 1))
+            RemoteModel(name, own)
+            if own.is_remote
+            else Model(Blueprint(name, own, self.machine, storage, alone=alone))
             for name, own in settings.models.items()
         ]
         self._names = {model.name: model for model in self}
@@ -35,26 +40,32 @@ class Pool:
         if self._models:
             self._names.setdefault("default", self._models[0])
 
-    def __iter__(self) -> Iterator[Model]:
+    def __iter__(self) -> Iterator[Member]:
         return iter(self._models)
 
-    def get(self, name: str) -> Model:
+    @property
+    def sources(self) -> list[Source]:
+        """Those of the models that run here, and of their draft models."""
+        plans = [model.blueprint for model in self if isinstance(model, Model)]
+        return [source for plan in plans for source in (plan.source, plan.draft_source) if source]
+
+    def get(self, name: str) -> Member:
         """A name is only ever a key: never a path, and never a reason to download."""
         if name not in self._names:
             names = ", ".join(model.name for model in self)
             raise UnknownModel(f"There is no model {name!r}. This server has: {names}")
         return self._names[name]
 
-    async def first_for(self, use: Use) -> Model:
+    async def first_for(self, use: Use) -> Member:
         """For a request that names no model. Failing any, the default will say what it is for."""
         for model in self:
-            if (layout := await model.blueprint.expected()) and layout.card.use == use:
+            if (await model.status()).use == use:
                 return model
         return self.get("default")
 
     def route(
         self, name: str, choices: Sequence[Choice] | None = None
-    ) -> tuple[Model, Sequence[Choice] | None]:
+    ) -> tuple[Member, Sequence[Choice] | None]:
         """The model and adapters that `model+adapter+adapter` means, or a name and `choices`."""
         # A model's own name may have a plus sign too.
         own = (known for known in self._names if f"{name}+".startswith(f"{known}+"))
@@ -66,7 +77,7 @@ class Pool:
             raise InvalidRequest("model and adapter name different adapters.", "adapter")
         return model, named
 
-    async def register(self, model: Model, name: str, path: str) -> None:
+    async def register(self, model: Member, name: str, path: str) -> None:
         """For a path from a client, which must lead into one of the allowed folders."""
         if not self._folders:
             raise Forbidden("To register adapters while serving, set adapter_folders.")

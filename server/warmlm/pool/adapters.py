@@ -82,7 +82,7 @@ class Registered:
 
 
 class Adapters:
-    def __init__(self, settings: ModelSettings, model: Source) -> None:
+    def __init__(self, settings: ModelSettings, model: Source | None) -> None:
         self._known: dict[str, Registered] = {}
         if isinstance(model, OllamaModel):
             for number, blob in enumerate(model.adapters, 1):

@@ -29,6 +29,8 @@ class Blueprint:
         self._layout: Layout | None = None
         check_engine_name(settings.engine)
         self.source = parse_source(settings.source)
+        has_model = settings.draft not in (None, "mtp")
+        self.draft_source = parse_source(settings.draft or "") if has_model else None
         try:
             self.adapters = Adapters(settings, self.source)
             self.check_fit(*self.adapters)
@@ -58,6 +60,8 @@ class Blueprint:
             await off_loop(adapter.look_again)
         if fused := self.adapters.fused:
             await off_loop(fused.read)
+        if draft := self.draft_source:
+            await off_loop(lambda: locate(draft))
         self._layout = await self._lay_out(card)
         return self._layout
 
@@ -72,17 +76,26 @@ class Blueprint:
     def explain(self, failure: str) -> str:
         return self.source.explain(failure) if isinstance(self.source, OllamaModel) else failure
 
+    def _draft_card(self) -> ModelCard | None:
+        if self.draft_source is None:
+            return None
+        if (path := on_disk(self.draft_source)) is None:
+            raise SourceError("the draft model is not downloaded")
+        return read_source(self.draft_source, path)
+
     def _engine(self, card: ModelCard) -> str:
         return choose_engine(card, self.settings, apple_silicon=on_apple_silicon())
 
     async def _lay_out(self, card: ModelCard) -> Layout:
         engine, fused = self._engine(card), self.adapters.fused
-        device, budget = await self._machine.device(engine, self.settings.device)
+        device, budget = await self._machine.device(engine, self.settings)
         if device.memory_bytes is None and self.settings.gpu_layers:
             raise SettingsError("gpu_layers is set, but the model runs on the CPU")
+        if self.settings.experts == "host" and not device.dedicated:
+            raise SettingsError('experts = "host" is for a GPU with memory of its own; try "disk"')
         if device.memory_bytes is None and self.settings.mlock and engine == "mlx":
             raise SettingsError("MLX can lock memory only on Metal; leave mlock out")
-        estimator = Estimator(card, engine, device, self.settings)
+        estimator = Estimator(card, engine, device, self.settings, await off_loop(self._draft_card))
         baked = fused.fitted(fused.card, card.weights, engine) if fused and fused.card else None
         cards = (each.card for each in self.adapters if each.card and each is not fused)
         adapter_sizes = {card.adapter.key: card.loaded_bytes for card in cards}

@@ -10,11 +10,14 @@ from warmlm.errors import SettingsError
 from warmlm.settings import ModelSettings
 from warmlm.store.card import ModelCard
 from warmlm_engines.protocol import ENGINE_GROUP
+from warmlm_engines.weights import is_expert
 
 
 def check_engine_name(name: str) -> None:
     if name != "auto" and name not in (known := entry_points(group=ENGINE_GROUP).names):
-        raise SettingsError(f"there is no engine {name!r}; use auto, {', '.join(sorted(known))}")
+        raise SettingsError(
+            f"there is no engine {name!r}; use auto, {', '.join(sorted(known))} or remote"
+        )
 
 
 def on_apple_silicon() -> bool:
@@ -34,23 +37,52 @@ def choose_engine(card: ModelCard, settings: ModelSettings, *, apple_silicon: bo
 
 
 def _check(engine: str, card: ModelCard, settings: ModelSettings) -> None:
-    if card.pooling and engine != "llamacpp":
-        raise SettingsError(f"a model for {card.use} runs on the engine llamacpp, not {engine}")
-    if card.pooling and (settings.adapters or settings.draft_tokens or settings.kv_tokens):
-        raise SettingsError(f"a model for {card.use} takes no adapters, drafts or kv_tokens")
-    if engine == "mlx" and card.format == "gguf":
-        raise SettingsError("a GGUF file runs on the engine llamacpp, not mlx")
-    if engine == "llamacpp" and card.format == "mlx":
-        raise SettingsError("this model was quantised for MLX; use the engine mlx, or a GGUF build")
-    for key in ("threads", "flash_attention", "gpu_layers", "mmap"):
-        if engine == "mlx" and getattr(settings, key) is not None:
-            raise SettingsError(f"{key} is a setting of llamacpp; MLX has none")
-    if engine == "mlx" and not settings.kv_cache.format.is_plain:
-        raise SettingsError("MLX has no quantised kv_cache")
-    if card.quantized and settings.quantize not in (None, "none"):
-        raise SettingsError(
-            "quantize is for unquantised safetensors; this model is served as it is"
-        )
+    kv, given, is_mlx = (
+        settings.kv_cache,
+        settings.model_dump(exclude_defaults=True),
+        engine == "mlx",
+    )
+    not_for_encoders = given.keys() & {"adapters", "draft", "draft_tokens", "kv_tokens", "kv_cache"}
+    not_for_encoders -= set() if settings.draft_tokens else {"draft_tokens"}
+    only_llamacpp = given.keys() & {
+        "threads",
+        "flash_attention",
+        "gpu_layers",
+        "mmap",
+        "experts",
+        "rpc",
+    }
+    is_turbo = "turbo" in kv.keys + kv.values
+    has_head = card.weights.shape.get("nextn_predict_layers") == 1 and any(
+        ".nextn." in name for name in card.weights.tensors
+    )
+    refusals = {
+        f"a model for {card.use} runs on the engine llamacpp, not {engine}": card.pooling
+        and engine != "llamacpp",
+        f"a model for {card.use} takes no {min(not_for_encoders, default='')}": card.pooling
+        and not_for_encoders,
+        "a GGUF file runs on the engine llamacpp, not mlx": is_mlx and card.format == "gguf",
+        "this model was quantised for MLX; use the engine mlx, or a GGUF build": engine
+        == "llamacpp"
+        and card.format == "mlx",
+        f"{min(only_llamacpp, default='')} is a setting of llamacpp; MLX has none": is_mlx
+        and only_llamacpp,
+        "quantize is for unquantised safetensors; this model is served as it is": card.quantized
+        and settings.quantize not in (None, "none"),
+        "fp8 weights need the engine mlx": not is_mlx and settings.quantize == "fp8",
+        "TurboQuant needs the engine mlx; llama.cpp's kv_cache may be q8 or q4": not is_mlx
+        and is_turbo,
+        "kv_cache's group_size is for q8 and q4 on MLX": kv.group_size
+        and not (is_mlx and {kv.keys, kv.values} & {"q8", "q4"}),
+        "experts is set, but this model is not a mixture of experts": "experts" in given
+        and not any(map(is_expert, card.weights.tensors)),
+        'draft = "mtp" needs a GGUF file with one multi-token-prediction head': settings.draft
+        == "mtp"
+        and not has_head,
+    }
+    for reason, applies in refusals.items():
+        if applies:
+            raise SettingsError(reason)
 
 
 def _mlx_has(architecture: str) -> bool:

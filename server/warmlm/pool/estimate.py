@@ -7,10 +7,11 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from warmlm.settings import ModelSettings
+from warmlm.pool.engine_choice import choose_engine
+from warmlm.settings import KvCache, ModelSettings
 from warmlm.store.card import ModelCard, commonest_type
-from warmlm_engines.protocol import Device, Quantization
-from warmlm_engines.weights import Stored, module_name, split_module
+from warmlm_engines.protocol import RECURRENT_SNAPSHOTS, Device, Quantization
+from warmlm_engines.weights import Stored, is_expert, module_name, split_module
 
 _MB = 10**6
 # Python with the engine's libraries.
@@ -21,8 +22,7 @@ _GPU_RUNTIME = 600 * _MB
 _BYTES_PER_VOCABULARY_ENTRY = 1500
 _MLX_KV_SLACK = 1.1
 _CELL_PADDING = 256
-_BITS = {"q8": 8, "q4": 4}
-_KV_BITS = {"q8": 8.5, "q4": 4.5}
+_BITS = {"q8": 8, "q4": 4, "fp8": 8}
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +56,28 @@ class Estimator:
     engine: str
     device: Device
     settings: ModelSettings
+    draft_card: ModelCard | None = None
+
+    @cached_property
+    def draft(self) -> "Estimator | None":
+        """A draft model has its model's sizes, but is always whole and has plain KV."""
+        if self.draft_card is None:
+            return None
+        quantize = None if self.draft_card.quantized else self.settings.quantize
+        own: dict[str, object] = {
+            "draft": None,
+            "quantize": quantize,
+            "kv_cache": KvCache(),
+            "experts": "device",
+        }
+        own |= {"gpu_layers": None, "prefix_cache_ram": None, "adapters": {}}
+        settings = self.settings.model_copy(update=own)
+        choose_engine(
+            self.draft_card,
+            settings.model_copy(update={"engine": self.engine}),
+            apple_silicon=False,
+        )
+        return Estimator(self.draft_card, self.engine, self.device, settings)
 
     @property
     def quantize(self) -> Quantization:
@@ -64,9 +86,31 @@ class Estimator:
         return self.settings.quantize or ("q8" if converts else "none")
 
     def estimate(self, sizes: Sizes) -> Estimate:
+        own = self._own(sizes)
+        if self.draft is None:
+            return own
+        other = self.draft.estimate(self.draft_sizes(sizes))
+        # A process needs its libraries only once, and its second tokenizer only for a moment.
+        return Estimate(
+            own.weights + other.weights, own.kv + other.kv, own.working + other.working, own.runtime
+        )
+
+    def draft_sizes(self, sizes: Sizes) -> Sizes:
+        assert self.draft
+        slots = (
+            sizes.slots
+            if self.draft.card.footprint.rewinds
+            else min(sizes.slots, sizes.parallel + 2)
+        )
+        return replace(
+            sizes, slots=slots, checkpoint_bytes=slots * self.draft.checkpoint_bytes(sizes)
+        )
+
+    def _own(self, sizes: Sizes) -> Estimate:
         footprint = self.card.footprint
         weights = self._weights
-        states = sizes.slots * footprint.recurrent_bytes
+        snapshots = RECURRENT_SNAPSHOTS if self.settings.draft and self.engine != "mlx" else 0
+        states = sizes.slots * footprint.recurrent_bytes * (1 + snapshots)
         tokenizer = footprint.vocabulary * _BYTES_PER_VOCABULARY_ENTRY
         if self.engine == "mlx":
             kv, working = self._mlx(sizes)
@@ -91,13 +135,27 @@ class Estimator:
 
     @cached_property
     def _weights(self) -> int:
-        return sum(self._loaded(*entry) for entry in self.card.weights.tensors.items())
+        """Experts that are mapped from disk count for twice what one token uses of them."""
+        tensors, shape, experts = (
+            self.card.weights.tensors,
+            self.card.weights.shape,
+            self.settings.experts,
+        )
+        share = 0.0 if self.device.dedicated and experts != "device" else 1.0
+        if experts == "disk" and share:
+            share = min(1, 2 * shape.get("expert_used_count", 1) / shape.get("expert_count", 1))
+        return sum(
+            int(self._loaded(n, t) * (share if is_expert(n) else 1)) for n, t in tensors.items()
+        )
 
     @property
     def _kv_scale(self) -> float:
         """KV's size, over that in 16 bits."""
         kinds = (self.settings.kv_cache.keys, self.settings.kv_cache.values)
-        return sum(_KV_BITS.get(kind, 8 * self._float_bytes) for kind in kinds) / 32
+        # A group's scale takes 16 bits in llama.cpp. MLX has a bias too, and TurboQuant two norms.
+        per_group = 32 / self.settings.kv_cache.format.group_size if self.engine == "mlx" else 0.5
+        bits = {"f16": 8 * self._float_bytes, "q8": 8 + per_group, "q4": 4 + per_group}
+        return sum(bits.get(kind) or float(kind.removeprefix("turbo")) + 0.5 for kind in kinds) / 32
 
     @cached_property
     def _float_bytes(self) -> int:
@@ -113,6 +171,8 @@ class Estimator:
         cells = _padded(max(sizes.kv_tokens, sizes.step_tokens) + sizes.parallel)
         window_cells = _padded(min(cells, footprint.window * sizes.slots + sizes.step_tokens))
         kv = cells * footprint.kv_bytes_per_token + window_cells * footprint.window_bytes_per_token
+        if self.settings.draft == "mtp":
+            kv += cells * footprint.widest_kv_bytes
         activations = 4 * (3 * footprint.inner_width + 4 * footprint.width)
         mask = 2 * cells
         if self.settings.flash_attention is False:
@@ -136,6 +196,9 @@ class Estimator:
         activations = size * (6 * footprint.inner_width + 12 * footprint.width)
         scores = size * 2 * footprint.heads * sizes.context
         logits = 4 * 4 * footprint.vocabulary * sizes.parallel
+        if not self.settings.kv_cache.format.is_plain:
+            # One layer at a time is unpacked, through float32.
+            logits += 4 * cells * footprint.widest_kv_bytes
         # A cache grows by being copied, and the allocator is left with gaps.
         return int(kv * self._kv_scale * _MLX_KV_SLACK), sizes.step_tokens * (
             activations + scores

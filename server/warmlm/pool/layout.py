@@ -1,7 +1,7 @@
 """Everything that is decided about a model before its worker starts."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from warmlm.pool.budget import Budget
@@ -11,7 +11,7 @@ from warmlm.pool.sizing import choose_sizes
 from warmlm.settings import ModelSettings
 from warmlm.store.card import ModelCard
 from warmlm.units import size_text
-from warmlm_engines.protocol import Device, ModelSpec, Recipe
+from warmlm_engines.protocol import Device, KvFormat, ModelSpec, Recipe
 
 _SPILL_MEMORY = 4 * 10**9
 
@@ -84,7 +84,19 @@ def lay_out(
         spill_memory_bytes=_spill_memory(settings, estimator.device),
         spill_disk_bytes=storage.prefix_bytes,
         kv_format=settings.kv_cache.format,
+        draft="mtp" if settings.draft == "mtp" else None,
     )
+    if draft := estimator.draft:
+        own = estimator.draft_sizes(sizes)
+        other = replace(
+            spec,
+            recipe=Recipe(draft.card.weights, draft.quantize),
+            slots=own.slots,
+            checkpoint_bytes=own.checkpoint_bytes,
+            placement=draft.settings.placement,
+            kv_format=KvFormat(),
+        )
+        spec = replace(spec, draft=other)
     return Layout(estimator.card, estimator.device, budget, spec, estimate, adapter_bytes)
 
 

@@ -9,6 +9,7 @@ import psutil
 
 from warmlm.pool.budget import Budget
 from warmlm.pool.worker import run_errand
+from warmlm.settings import ModelSettings
 from warmlm_engines.protocol import Device, Probe
 
 _SYSTEM_RESERVE, _GPU_RESERVE = 2 * 10**9, 500 * 10**6
@@ -22,9 +23,9 @@ class Machine:
         self._probing = defaultdict[Probe, asyncio.Lock](asyncio.Lock)
         self.budgets = {"system": Budget(budget or default_budget(system_memory()))}
 
-    async def device(self, engine: str, name: str) -> tuple[Device, Budget]:
+    async def device(self, engine: str, settings: ModelSettings) -> tuple[Device, Budget]:
         """Only a worker may import an engine, so one is started to ask, the first time."""
-        async with self._probing[probe := Probe(engine, name)]:
+        async with self._probing[probe := Probe(engine, settings.device, settings.rpc)]:
             if probe not in self._devices:
                 self._devices[probe] = await run_errand(probe, Device)
         device = self._devices[probe]

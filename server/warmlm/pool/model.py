@@ -6,26 +6,23 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
-from warmlm.errors import BackingOff, Conflict, ModelUnavailable, QueueFull
+from warmlm.errors import BackingOff, Conflict, ModelUnavailable
 from warmlm.pool.adapters import Choice, Registered
 from warmlm.pool.backoff import Backoff
 from warmlm.pool.blocking import off_loop
 from warmlm.pool.blueprint import Blueprint
+from warmlm.pool.member import Member
 from warmlm.pool.residence import OpenModel, Residence
-from warmlm.pool.status import AdapterStatus, State, Status, Tally
+from warmlm.pool.status import AdapterStatus, State, Status
 from warmlm.store.source import Source
 from warmlm_engines.protocol import Blend
 
 
-class Model:
+class Model(Member):
     def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint.name, blueprint.settings, blueprint.adapters)
         self.blueprint = blueprint
-        self.name, self.settings = blueprint.name, blueprint.settings
-        self.adapters = blueprint.adapters
-        self.created = int(time.time())
-        self.tally = Tally()
         self._backoff = Backoff()
-        self._requests = 0
         # The last is the present one. Others are still finishing their requests, or ending.
         self._residences: list[Residence] = []
         self._closed = False
@@ -46,18 +43,12 @@ class Model:
                 f"{seconds} s: {self._residences[-1].reason}",
                 seconds,
             )
-        places = self.settings.parallel + self.settings.queue
-        if self._requests >= places:
-            raise QueueFull(f"{self.name} already has {places} requests running or waiting.")
-        self._requests += 1
-        try:
+        with self._place():
             async with self._using(scales) as held:
                 yield held
-        finally:
-            self._requests -= 1
 
     def count_reply(self, prompt_tokens: int, cached_tokens: int) -> None:
-        self.tally.count_reply(prompt_tokens, cached_tokens)
+        super().count_reply(prompt_tokens, cached_tokens)
         self._backoff.replied()
 
     async def load(self) -> None:
@@ -93,7 +84,7 @@ class Model:
         self._sweep()
 
     def unregister(self, name: str) -> None:
-        self.adapters.remove(name)
+        super().unregister(name)
         self._sweep()
 
     async def status(self) -> Status:

@@ -10,6 +10,8 @@ from typing import Any
 
 from warmlm_engines.weights import Weights
 
+_FULL, _WINDOW, _RECURRENT, _SHARED = "full attention", "sliding window", "recurrent", "shared KV"
+_KINDS = {"full_attention": _FULL, "attention": _FULL, "sliding_attention": _WINDOW}
 _MOST_LAYERS = 10_000
 _KV_BYTES, _STATE_BYTES = 2, 4
 # Architectures whose headers do not say that only every n-th layer has full attention.
@@ -40,6 +42,13 @@ class Footprint:
     width: int
     # The width of the feed-forward layer, or of all the experts that one token passes through.
     inner_width: int
+    # Each layer's kind.
+    layers: tuple[str, ...] = ()
+
+    @property
+    def widest_kv_bytes(self) -> int:
+        """About what one layer keeps of a token."""
+        return self.kv_bytes_per_token // max(1, self.layers.count(_FULL))
 
 
 def read_footprint(weights: Weights) -> Footprint:
@@ -57,7 +66,7 @@ def _of_gguf(weights: Weights) -> Footprint:
     pattern = shape.get("attention.sliding_window_pattern")
     pattern = pattern or _FULL_EVERY.get(weights.architecture, 1)
     unused = shape.get("attention.shared_kv_layers", 0) + shape.get("nextn_predict_layers", 0)
-    full = window = recurrent = 0
+    full, window, kinds = 0, 0, []
     for layer in range(shape.get("block_count", 0) - unused):
         kv_heads = _at(shape.get("attention.head_count_kv", heads), layer)
         keys = shape.get("attention.key_length", width // (_at(heads, layer) or 1))
@@ -66,12 +75,15 @@ def _of_gguf(weights: Weights) -> Footprint:
             0 if "attention.key_length_mla" in shape else shape.get("attention.value_length", keys)
         )
         if not kv_heads or (layer + 1) % shape.get("full_attention_interval", 1):
-            recurrent += 1
+            kinds.append(_RECURRENT)
         elif pattern[layer] if isinstance(pattern, list) else (layer + 1) % pattern:
             keys = shape.get("attention.key_length_swa", keys)
             window += kv_heads * (keys + shape.get("attention.value_length_swa", keys))
+            kinds.append(_WINDOW)
         else:
             full += kv_heads * (keys + values)
+            kinds.append(_FULL)
+    recurrent = kinds.count(_RECURRENT)
     state = _state(*(shape.get(f"ssm.{key}", 0) for key in _GGUF_STATE))
     experts = shape.get("expert_used_count", 0) * _most(shape.get("expert_feed_forward_length", 0))
     embeddings = weights.tensors.get("token_embd.weight")
@@ -86,6 +98,7 @@ def _of_gguf(weights: Weights) -> Footprint:
         heads=_most(heads),
         width=width,
         inner_width=experts or _most(shape.get("feed_forward_length", 0)),
+        layers=(*kinds, *[_SHARED] * min(_MOST_LAYERS, shape.get("attention.shared_kv_layers", 0))),
     )
 
 
@@ -126,6 +139,10 @@ def _of_checkpoint(config: Mapping[str, Any]) -> Footprint:
         heads=_most(heads),
         width=width,
         inner_width=experts or _most(config.get("intermediate_size", 0)),
+        layers=(
+            *(_KINDS.get(kind, _RECURRENT) for kind in kinds[:layers]),
+            *[_SHARED] * min(_MOST_LAYERS, config.get("num_kv_shared_layers", 0)),
+        ),
     )
 
 

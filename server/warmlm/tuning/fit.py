@@ -100,7 +100,12 @@ class Fit:
 def builds_of(own: Build, seen: Preview) -> Iterator[Build]:
     """Every quantisation on offer, the model's own among them."""
     if not seen.card.quantized:
-        yield from (own.having(quantize=kind) for kind in get_args(Quantization))
+        kinds = [
+            kind
+            for kind in get_args(Quantization)
+            if kind != "fp8" or own.estimator.engine == "mlx"
+        ]
+        yield from (own.having(quantize=kind) for kind in kinds)
     elif not seen.builds:
         yield own
     for source, size in seen.builds.items() if seen.card.quantized else ():
@@ -111,8 +116,12 @@ def fit(settings: ModelSettings, memory_budget: int | None) -> Fit:
     check_engine_name(settings.engine)
     seen = preview(parse_source(settings.source))
     engine = choose_engine(seen.card, settings, apple_silicon=on_apple_silicon())
-    device, room = asyncio.run(Machine(memory_budget).device(engine, settings.device))
-    own = Build(settings.source, Estimator(seen.card, engine, device, settings), seen.disk_bytes)
+    device, room = asyncio.run(Machine(memory_budget).device(engine, settings))
+    drafts = settings.draft not in (None, "mtp")
+    draft = preview(parse_source(settings.draft or "")).card if drafts else None
+    own = Build(
+        settings.source, Estimator(seen.card, engine, device, settings, draft), seen.disk_bytes
+    )
     usual = min(USUAL_CONTEXT, seen.card.presets.context or own.trained_context)
     context, parallel, budget = settings.context or usual, settings.parallel, room.total
     within = context <= own.trained_context

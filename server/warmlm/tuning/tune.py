@@ -112,14 +112,14 @@ def _of_source(
     def size(build: Build) -> int:
         return build.need(min(_SHORTEST_CONTEXT, own.trained_context), 1).weights
 
-    builds = sorted(builds_of(own, seen), key=size, reverse=True)
+    offered = (build for build in builds_of(own, seen) if build.quantization != "fp8")
+    builds = sorted(offered, key=size, reverse=True)
     return [build for build in builds if size(build) <= size(own)], builds
 
 
 def _everyday(builds: Sequence[Build], temper: Temper, parallel: int) -> tuple[Build, Profile]:
     """It gives up its share of the budget, and then its context, only if nothing fits."""
-    quantizes_kv = builds[0].estimator.engine == "llamacpp"
-    kinds: list[KvType] = ["f16", "q8"] if quantizes_kv else ["f16"]
+    kinds: list[KvType] = ["f16", "q8"]
     context = temper.context
     for room, least in (
         (int(temper.budget * temper.share), context),

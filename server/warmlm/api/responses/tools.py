@@ -12,7 +12,7 @@ from warmlm.api.wire import Json, Many, ToolName, Wire
 from warmlm.chat.conversation import Mode, Schema, Tool, Wish
 from warmlm.chat.schemas.enforcement import Relaxation
 from warmlm.chat.schemas.lark_pattern import lark_pattern
-from warmlm.errors import InvalidRequest
+from warmlm.errors import InvalidRequest, ModelUnavailable
 
 # A custom tool is a function with this one argument.
 INPUT = "input"
@@ -89,7 +89,11 @@ class Toolbox:
         self._offered = list(islice(self._flatten(definitions, "tools", None), limits.TOOLS + 1))
 
     def __getitem__(self, name: str) -> Offered:
-        return next(each for each in self._offered if each.shown.name == name)
+        """Only a remote model can call a tool that was not offered."""
+        for each in self._offered:
+            if each.shown.name == name:
+                return each
+        raise ModelUnavailable(f"The model called {name!r}, which is not among the tools.")
 
     def wish(self, choice: ToolChoice, answer: Schema | None, *, parallel: bool) -> Wish:
         mode: Mode

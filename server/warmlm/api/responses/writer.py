@@ -143,7 +143,7 @@ class ResponseWriter(BlockWriter):
         item |= {"namespace": tool.namespace} if tool.namespace else {}
         if not self._is_custom(block):
             return item | {"type": "function_call", "arguments": block.text}
-        text = json.loads(block.text)[INPUT] if block.is_whole else ""
+        text = json.loads(block.text).get(INPUT, "") if block.is_whole else ""
         return item | {"type": "custom_tool_call", "input": text}
 
     def _part(self, block: Block) -> Json:

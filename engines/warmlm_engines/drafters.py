@@ -1,0 +1,71 @@
+"""Where drafts come from: the request's own text, a smaller model, or the model's own head."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+from weakref import WeakKeyDictionary
+
+from warmlm_engines.backend import Foreseeing, Run
+from warmlm_engines.request import Request
+
+_FIRST_RATE = 0.7
+_LEARNING_RATE = 0.08
+# With no drafts to learn from, a rate drifts back to the hopeful first one, and so is tried again.
+_DRIFT = 0.004
+
+
+class Drafter(Protocol):
+    def chances(self, request: Request, run: Run, most: int, least: float) -> Sequence[float]:
+        """For each token that it could draft, the chance that it and all before it are right."""
+
+    def draft(
+        self, depths: Mapping[Request, int], runs: Mapping[Request, Run]
+    ) -> dict[Request, Sequence[int]]: ...
+
+    def learn(self, request: Request, drafted: int, accepted: int) -> None: ...
+
+
+class LookupDrafter:
+    def chances(self, request: Request, run: Run, most: int, least: float) -> Sequence[float]:
+        return request.lookup.draft(most, least)[1]
+
+    def draft(
+        self, depths: Mapping[Request, int], runs: Mapping[Request, Run]
+    ) -> dict[Request, Sequence[int]]:
+        return {request: request.lookup.draft(depth, 0)[0] for request, depth in depths.items()}
+
+    def learn(self, request: Request, drafted: int, accepted: int) -> None:
+        """It scores its own guesses."""
+
+
+class CostlyDrafter:
+    """A draft has to be paid for before it is seen, so its chances are those of earlier ones."""
+
+    def __init__(self) -> None:
+        self._rates = WeakKeyDictionary[Request, float]()
+
+    def chances(self, request: Request, run: Run, most: int, least: float) -> Sequence[float]:
+        rate = self._rates.get(request, _FIRST_RATE)
+        rate = self._rates[request] = rate + _DRIFT * (_FIRST_RATE - rate)
+        return [rate**depth for depth in range(1, most + 1) if rate**depth >= least]
+
+    def learn(self, request: Request, drafted: int, accepted: int) -> None:
+        for place in range(min(drafted, accepted + 1)):
+            self._rates[request] += _LEARNING_RATE * ((place < accepted) - self._rates[request])
+
+
+class HeadDrafter(CostlyDrafter):
+    def __init__(self, backend: Foreseeing) -> None:
+        super().__init__()
+        self._backend = backend
+
+    def chances(self, request: Request, run: Run, most: int, least: float) -> Sequence[float]:
+        """The head needs the model's state at the token before the last."""
+        return super().chances(request, run, most, least) if len(run.tokens) == 1 else []
+
+    def draft(
+        self, depths: Mapping[Request, int], runs: Mapping[Request, Run]
+    ) -> dict[Request, Sequence[int]]:
+        drafts = self._backend.foresee(
+            [(runs[request], depth) for request, depth in depths.items()]
+        )
+        return dict(zip(depths, drafts, strict=True))
