@@ -88,8 +88,10 @@ def main(name: str, folder: Path, count: int) -> None:
             seconds.append(time.perf_counter() - started)
         weights = estimator.estimate(Sizes(1, 1, room, room, 128)).weights
         print(
-            f"weights {quantize} ({weights / 1e6:.0f} MB), KV {kv_cache} ({kv_bytes / 1e3:.1f} kB a token): "
-            f"KL {divergence:.4f}, same best token {agreement:.1%}, {1 / np.median(seconds):.1f} tokens/s",
+            f"weights {quantize} ({weights / 1e6:.0f} MB), "
+            f"KV {kv_cache} ({kv_bytes / 1e3:.1f} kB a token): "
+            f"KL {divergence:.4f}, same best token {agreement:.1%}, "
+            f"{1 / np.median(seconds):.1f} tokens/s",
             flush=True,
         )
 
