@@ -33,7 +33,8 @@ class Traits:
     mixes_adapters: bool
     # Differs whenever saved states are not interchangeable. None if it cannot save any.
     state_format: str | None
-    # The longest run, with its draft, whose draft can be cut off. None for any.
+    # If set, drafts can be cut off only when a step's runs, with their drafts, are of one length
+    # and no longer than this.
     longest_dropped: int | None = None
 
 

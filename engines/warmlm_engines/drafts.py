@@ -50,7 +50,7 @@ class Drafts:
         self._prices = defaultdict[tuple[Drafter, int], _Price](_Price)
 
     def choose(
-        self, runs: Mapping[Request, Run], most: Mapping[Request, int], room: int
+        self, runs: Mapping[Request, Run], most: Mapping[Request, int], room: int, *, evenly: bool
     ) -> dict[Request, Sequence[int]]:
         """Drafts for a step in which these requests run, each with a limit, `room` in all."""
         room = min(room, DRAFT_TOKENS_PER_STEP)
@@ -65,9 +65,13 @@ class Drafts:
                 depths = {
                     r: len(drafter.chances(r, runs[r], min(depth, most[r]), 0)) for r in first
                 }
+            if evenly:
+                depths = dict.fromkeys(runs, min(depths.get(request, 0) for request in runs))
             if depths := {request: depth for request, depth in depths.items() if depth}:
                 self._latest = drafter
-                return drafter.draft(depths, runs)
+                drafts = drafter.draft(depths, runs)
+                lengths = {len(drafts.get(request, ())) for request in runs}
+                return {} if evenly and len(lengths) > 1 else drafts
         return {}
 
     def learn(self, request: Request, drafted: int, accepted: int) -> None:

@@ -37,7 +37,8 @@ def pick_rows(rows: Floats, samplers: Sequence[Sampler]) -> list[Pick]:
     picks = []
     for row, (sampler, count, ranked) in enumerate(zip(samplers, counts, rankings, strict=True)):
         best, token = ranked[0]
-        if not math.isfinite(best):
+        # NaN counts as the largest for numpy, but is in no order for Python.
+        if not math.isfinite(best) or math.isnan(sum(score for score, _ in ranked)):
             picks.append(Pick(NO_TOKEN))
             continue
         if not sampler.greedy:

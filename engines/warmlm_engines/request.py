@@ -37,6 +37,8 @@ class Request:
         self.settled = max(boundaries, default=len(prompt) - 1)
         self.forward_passes = self.drafted_tokens = self.accepted_tokens = 0
         self.has_picked = False
+        # Whether its logits were not numbers, so that its sequence cannot be used again.
+        self.is_spoilt = False
         # Its place in the queue.
         self.round = 0
         self.sampler: Sampler | None = None
@@ -83,7 +85,8 @@ class Request:
         assert self.sampler is not None
         reply = self._reply
         if pick.token == NO_TOKEN:
-            self.has_picked, self._first_token = True, time.perf_counter()
+            self.has_picked = self.is_spoilt = True
+            self._first_token = time.perf_counter()
             reply.ending = reply.ending or "not_a_number"
             return False
         if self.scoring:

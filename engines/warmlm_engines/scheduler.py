@@ -115,8 +115,10 @@ class Scheduler:
             r: r.tokens_left - 1 if drops or len(run.tokens) == 1 else 0 for r, run in runs.items()
         }
         if longest:
-            most = {r: max(0, min(most[r], longest - len(run.tokens))) for r, run in runs.items()}
-        chosen = drafts.choose(runs, most, self._traits.step_tokens - fed)
+            if fed > len(runs):
+                return {}
+            most = dict.fromkeys(runs, min(longest - 1, *most.values()))
+        chosen = drafts.choose(runs, most, self._traits.step_tokens - fed, evenly=bool(longest))
         if not chosen or not self.cache.evict(fed + sum(map(len, chosen.values()))):
             return {}
         for request, draft in chosen.items():
@@ -140,7 +142,7 @@ class Scheduler:
         request.forward_passes += 1
         if pick and run.draft:
             end += (accepted := self._verify(request, run, pick))
-            if accepted < len(run.draft):
+            if accepted < len(run.draft) and not request.is_spoilt:
                 end = run.start if fallback else end
                 self._backend.truncate(run.slot, end, fallback)
         elif pick:
@@ -151,7 +153,7 @@ class Scheduler:
         output = request.output() if pick else None
         if output and output.finish:
             self._remove(request)
-        if output and output.finish and output.finish.reason == "not_a_number":
+        if request.is_spoilt:
             # With nothing of the request's to blame, the weights or the KV room are damaged.
             if not request.blend and run.sampler and run.sampler.allowed is None:
                 raise ArithmeticError(
@@ -171,7 +173,7 @@ class Scheduler:
                     break
                 accepted += 1
             if accepted < made or not goes_on:
-                if request.has_picked:
+                if request.has_picked and not request.is_spoilt:
                     request.drafted_tokens += len(run.draft)
                     request.accepted_tokens += accepted
                     if self._drafts:

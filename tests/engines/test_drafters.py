@@ -1,5 +1,6 @@
 """A draft model and a model's own head: they change no reply."""
 
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -108,6 +109,45 @@ def test_a_models_own_head_changes_no_logits(tiny, home, tmp_path):
     finishes = [d.finish(job) for job in range(9)]
     assert 0 < sum(f.accepted_tokens for f in finishes) < sum(f.drafted_tokens for f in finishes)
     assert finishes[-1].cached_tokens > 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_recurrent_states_survive_drafts_beside_requests_that_come_and_go(
+    tiny, home, tmp_path, seed
+):
+    path, random = write_gguf_with_head(tiny("qwen3_5"), tmp_path / "head.gguf"), Random(seed)
+    own = replace(spec("llamacpp", path, home, 2048, draft="mtp"), parallel=8, slots=10)
+    backend, tokenizer = engine("llamacpp").load(own), engine("llamacpp").tokenizer(own)
+    d = Driver(
+        backend, tokenizer, 8, boundary="<|im_start|>", draft_tokens=3, drafter=HeadDrafter(backend)
+    )
+    for _ in range(24):
+        ending = "".join(random.choices("abcdefg", k=random.randint(1, 3)))
+        prompt = "the quick dog " * random.choice([0, 3]) + f"<|im_start|>x<|im_start|>{ending}"
+        d.add(prompt, random.randint(4, 24), GREEDY)
+        for _ in range(random.choice([0, 1, 3])):
+            d.step(not d.scheduler.idle)
+    d.drain()
+    check_against_reference(d, tiny("qwen3_5"), 0.03)
+    assert any(d.finish(job).drafted_tokens for job in range(24))
+
+
+@pytest.mark.parametrize("echo", [False, True])
+@pytest.mark.parametrize("rewinds", [False, True])
+def test_logits_that_an_adapter_spoils_end_only_its_request(rewinds, echo):
+    def logits(tokens, width):
+        is_spoilt = tokens[0] == ord("!") and len(tokens) > 8
+        return habitual_logits(tokens, width) * (np.nan if is_spoilt else 1)
+
+    drafter = ModelDrafter(ScriptedBackend(habitual_logits), 500, 128)
+    d = Driver(
+        ScriptedBackend(logits, rewinds=rewinds), ByteTokenizer(), draft_tokens=3, drafter=drafter
+    )
+    spoilt = d.add("!abcdefgabcdefg" if echo else "!ab", 20, GREEDY, echo=echo, blend=(("a", 1.0),))
+    sound = d.run("abc", 20)
+    assert (d.finish(spoilt).reason, d.finish(sound).reason) == ("not_a_number", "length")
+    with pytest.raises(ArithmeticError, match="weights may be damaged"):
+        d.run("!ab", 20)
 
 
 def test_another_vocabulary_is_refused(tiny, home):

@@ -115,6 +115,9 @@ def test_the_best_tokens_of_a_large_vocabulary_are_exact(pick, count):
 def test_logits_that_are_not_numbers_give_no_token(pick, value, temperature):
     sampler = Sampler(Sampling(temperature=temperature), len(LOGITS))
     assert pick(np.full_like(LOGITS, value), sampler).token == -1
+    assert (
+        pick(np.where(np.arange(len(LOGITS)) == 7, value, LOGITS).astype("f4"), sampler).token == -1
+    )
 
 
 def test_draws_are_uniform():

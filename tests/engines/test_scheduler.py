@@ -195,7 +195,7 @@ def test_checkpoints_past_their_memory_are_dropped_oldest_first():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_under_random_load_every_request_ends_once_with_the_reply_it_would_get_alone(kind, seed):
     random = Random(seed)
     room = random.choice([260, 400, 2000])

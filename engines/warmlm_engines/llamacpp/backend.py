@@ -98,6 +98,7 @@ class LlamaCppBackend:
             rewinds=not (recurs or window),
             # A pass overwrites only cells that had left the window before it.
             drops_drafts=not recurs or snapshots > 0,
+            # Runs of unequal length are split into passes, between which the snapshots get lost.
             longest_dropped=snapshots + 1 if snapshots else None,
             # Window cells are never shared, and their pool is no larger than the KV room. Unless
             # that holds every slot's window, a copy has to be counted in full.

@@ -35,24 +35,26 @@ class LazyPicks:
             ]
             order = np.argsort([row for rows in alike.values() for row in rows])
             self.tokens = mx.concatenate(parts)[mx.array(order)]
-        self._are_sound = mx.isfinite(scores.max(-1))
+        # In one array, so that the host waits once.
+        self._checked = mx.where(
+            mx.isfinite(scores.max(-1)), self.tokens.astype(mx.int32), NO_TOKEN
+        )
         self._reports = {
             row: _report(logits[row], self.tokens[row : row + 1], sampler.options.top_logprobs)
             for row, sampler in enumerate(samplers)
             if sampler.options.top_logprobs is not None
         }
-        mx.async_eval(self.tokens, self._are_sound, list(self._reports.values()))
+        mx.async_eval(self.tokens, self._checked, list(self._reports.values()))
 
     def resolve(self) -> list[Pick]:
-        picks = [Pick(token) for token in cast(list[int], self.tokens.tolist())]
+        picks = [Pick(token) for token in cast(list[int], self._checked.tolist())]
         for row, report in self._reports.items():
             tokens = cast(list[int], report[0].tolist())
             logprobs = cast(list[float], report[1].tolist())
             picks[row] = Pick(
-                tokens[0], logprobs[0], tuple(zip(tokens[1:], logprobs[1:], strict=True))
+                picks[row].token, logprobs[0], tuple(zip(tokens[1:], logprobs[1:], strict=True))
             )
-        are_sound = cast(list[bool], self._are_sound.tolist())
-        return [p if sound else Pick(NO_TOKEN) for p, sound in zip(picks, are_sound, strict=True)]
+        return picks
 
 
 def _scores(logits: mx.array, samplers: Sequence[Sampler]) -> mx.array:

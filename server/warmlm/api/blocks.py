@@ -107,9 +107,9 @@ class BlockWriter(ABC):
     def _write_calls(self, calls: Sequence[CallDelta], delta: Delta) -> Events:
         for call in calls:
             if call.name:
+                yield from self._close_whole_call(delta)
                 yield from self._begin(Block("call", len(self.blocks), call.id or "", call.name))
             yield from self._write("call", call.arguments)
-            yield from self._close_whole_call(delta)
         yield from self._close_whole_call(delta)
 
     def _close_whole_call(self, delta: Delta) -> Events:

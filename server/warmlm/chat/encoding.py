@@ -2,9 +2,10 @@
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from contextlib import aclosing
 from dataclasses import dataclass
+from typing import cast
 
 from warmlm.chat.generation import check_tokens, check_use
 from warmlm.errors import ContextOverflow, InvalidRequest, ModelUnavailable
@@ -104,6 +105,8 @@ async def _relay(
                 )
             length = 1 if route == "rerank" else math.hypot(*values) or 1
             vectors.append(struct.pack(f"<{len(values)}f", *(value / length for value in values)))
-        tokens = int(reply.get("usage", {}).get("total_tokens", 0))
+        if len(vectors) != len(cast(Sized, body.get("input") or body["documents"])):
+            raise ValueError("some inputs have no result")
+        tokens = int((reply.get("usage") or {}).get("total_tokens", 0))
     model.count_reply(tokens, 0)
     return Encoded(vectors, tokens)

@@ -5,7 +5,6 @@ import time
 import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from dataclasses import replace
 
 from warmlm.chat.events import Delta, ReplyEvent, Started, Summary
 from warmlm.chat.generation import Options
@@ -52,25 +51,34 @@ class _Choice:
     def __init__(self, index: int, options: Options) -> None:
         self.has_ended = False
         self._index, self._options = index, options
-        # The arguments so far of each call, by the server's own index.
-        self._arguments: dict[int, str] = {}
         self._whole_calls = 0
+        # The call that is being written: the server's index and id for it, and its arguments.
+        self._place, self._id, self._arguments = 0, "", ""
+        self._is_open = False
+        # Text that came while a call was open.
+        self._held = ""
 
     def read(self, choice: Json) -> Delta:
         delta = choice.get("delta") or {"content": choice.get("text")}
         calls = [piece for call in delta.get("tool_calls") or () for piece in self._read_call(call)]
         ending: Ending | None = None
         if reason := choice.get("finish_reason"):
-            calls += self._close_call()
-            is_whole = reason != "length" and self._whole_calls == len(self._arguments)
-            self.has_ended, ending = True, "stop" if is_whole else "length"
+            if reason != "length" or self._arguments:
+                calls += self._close_call()
+            self.has_ended, ending = (
+                True,
+                "length" if reason == "length" or self._is_open else "stop",
+            )
+        text, self._held = self._held + (delta.get("content") or ""), ""
+        if self._is_open or (self._whole_calls and text.isspace()):
+            text, self._held = "", text
         thought = delta.get("reasoning_content") or delta.get("reasoning") or ""
         entries = (choice.get("logprobs") or {}).get("content") or ()
         most = self._options.sampling.get("top_logprobs")
         return Delta(
             self._index,
-            thought if self._options.shows_reasoning else "",
-            delta.get("content") or "",
+            thought if self._options.shows_reasoning and not self._is_open else "",
+            text,
             calls,
             tuple(_logprob(entry, most) for entry in entries),
             self._whole_calls,
@@ -78,28 +86,33 @@ class _Choice:
         )
 
     def _read_call(self, call: Json) -> list[CallDelta]:
-        index, function, pieces = call.get("index", len(self._arguments)), call["function"], []
-        if index not in self._arguments:
+        """Servers mark a new call by its index or by its id, and may send its name later."""
+        function, pieces = call.get("function") or {}, []
+        place, id = call.get("index", self._place), call.get("id")
+        if place != self._place or (id and id != self._id):
             pieces = self._close_call()
-            if self._whole_calls < len(self._arguments):
+            if self._is_open:
                 raise ValueError("a call's arguments are not an object")
-            id = call.get("id") or f"call_{uuid.uuid4().hex}"
-            pieces.append(CallDelta(self._whole_calls, id, function["name"]))
-            self._arguments[index] = ""
-        if text := function.get("arguments"):
-            self._arguments[index] += text
-            pieces = pieces or [CallDelta(self._whole_calls)]
-            pieces[-1] = replace(pieces[-1], arguments=text)
+            self._place, self._id = place, id or ""
+        if not self._is_open and function.get("name"):
+            own = self._id or f"call_{uuid.uuid4().hex}"
+            pieces.append(CallDelta(self._whole_calls, own, function["name"]))
+            self._is_open = True
+        if self._is_open and (text := function.get("arguments")):
+            self._arguments += text
+            if not (pieces and pieces[-1].name):
+                pieces.append(CallDelta(self._whole_calls))
+            pieces[-1].arguments = text
         return pieces
 
     def _close_call(self) -> list[CallDelta]:
-        """Some servers write nothing at all for a call with no arguments."""
-        if self._whole_calls == len(self._arguments):
-            return []
-        text = next(reversed(self._arguments.values()))
+        """It stays open if it is not whole. Some servers write nothing for no arguments."""
+        pieces = [] if self._arguments else [CallDelta(self._whole_calls, arguments="{}")]
         with suppress(ValueError):
-            self._whole_calls += isinstance(json.loads(text or "{}"), dict)
-        return [] if text else [CallDelta(self._whole_calls - 1, arguments="{}")]
+            if self._is_open and isinstance(json.loads(self._arguments or "{}"), dict):
+                self._whole_calls, self._arguments, self._is_open = self._whole_calls + 1, "", False
+                return pieces
+        return []
 
 
 def _logprob(entry: Json, most: int | None) -> Logprob:

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import psutil
 
+from warmlm.errors import ModelUnavailable
 from warmlm.pool.budget import Budget
 from warmlm.pool.worker import run_errand
 from warmlm.settings import ModelSettings
 from warmlm_engines.protocol import Device, Probe
 
 _SYSTEM_RESERVE, _GPU_RESERVE = 2 * 10**9, 500 * 10**6
+_PROBE_SECONDS = 120
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -27,7 +29,11 @@ class Machine:
         """Only a worker may import an engine, so one is started to ask, the first time."""
         async with self._probing[probe := Probe(engine, settings.device, settings.rpc)]:
             if probe not in self._devices:
-                self._devices[probe] = await run_errand(probe, Device)
+                try:
+                    asking = run_errand(probe, Device)
+                    self._devices[probe] = await asyncio.wait_for(asking, _PROBE_SECONDS)
+                except TimeoutError as error:
+                    raise ModelUnavailable(f"the devices of {engine} do not answer") from error
         device = self._devices[probe]
         if device.dedicated:
             own = Budget(self._chosen or gpu_budget(device.memory_bytes or 0))

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import httpx2
+from pydantic_core import to_json
 
 from warmlm.errors import (
     Conflict,
@@ -28,8 +29,11 @@ from warmlm.store.source import Source
 Json = dict[str, Any]
 
 _CONNECT_SECONDS = 10
-# vLLM's and OpenAI's wording.
-_OVERFLOW = re.compile(r"(?s)maximum context length is (\d+) tokens.*?(\d+) (?:input )?tokens")
+_IS_JSON = {"Content-Type": "application/json"}
+# vLLM's and OpenAI's wordings of the context, and of the prompt's own length.
+_OVERFLOW = re.compile(
+    r"(?s)maximum context length is (\d+) tokens.*?(?:resulted in |\(|has )(\d+) (?:tokens|in)"
+)
 
 _log = logging.getLogger(__name__)
 
@@ -65,7 +69,7 @@ class RemoteModel(Member):
                 listed = json.loads(await reply.aread())["data"]
             self._theirs = self.settings.remote_model or listed[0]["id"]
             own: Json = next((entry for entry in listed if entry["id"] == self._theirs), {})
-            stated = own.get("max_model_len") or own.get("meta", {}).get("n_ctx")
+            stated = own.get("max_model_len") or (own.get("meta") or {}).get("n_ctx")
             self._context = self.settings.context or stated
         self._state = "ready"
         _log.info("%s: ready (%s at %s)", self.name, self._theirs, self._url)
@@ -131,6 +135,9 @@ class RemoteModel(Member):
         with self._place():
             if self._state != "ready":
                 await self.load()
+            # vLLM refuses a cap that leaves the prompt no room, where we would clamp it.
+            if self._context and body.get("max_tokens", 0) >= self._context:
+                body = {key: value for key, value in body.items() if key != "max_tokens"}
             async with self._call("POST", path, {"model": self._theirs, **body}) as reply:
                 yield reply
 
@@ -140,8 +147,9 @@ class RemoteModel(Member):
     ) -> AsyncIterator[httpx2.Response]:
         if self._client.is_closed:
             raise ModelUnavailable(f"{self.name}: the server is stopping")
+        content: Json = {"content": to_json(body), "headers": _IS_JSON} if body else {}
         try:
-            async with self._client.stream(method, self._url + path, json=body) as reply:
+            async with self._client.stream(method, self._url + path, **content) as reply:
                 if not reply.is_success:
                     text = (await reply.aread()).decode(errors="replace")
                     is_json = text.startswith("{")
@@ -159,7 +167,8 @@ class RemoteModel(Member):
         message = f"{self.name}: its server says: {error.get('message') or f'HTTP {status}'}"
         if error.get("type") == "exceed_context_size_error":
             return ContextOverflow(error["n_prompt_tokens"], error["n_ctx"], "prompt")
-        if overflow := _OVERFLOW.search(message):
+        overflow = _OVERFLOW.search(message)
+        if overflow and int(overflow[2]) >= int(overflow[1]):
             return ContextOverflow(int(overflow[2]), int(overflow[1]), "prompt")
         if status == 429:
             return QueueFull(message)

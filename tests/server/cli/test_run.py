@@ -68,11 +68,21 @@ def test_a_mistake_is_one_line(run, flags, message):
     assert result.returncode == 1 and message in line
 
 
+def heed_ctrl_c():
+    """A shell has what it runs in the background ignore it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_a_chat_keeps_its_history_and_ctrl_c_stops_only_the_reply(roomy, home):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "warmlm", "run", "default", "--url", roomy.url, "--stats"]
     process = subprocess.Popen(
-        command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment(home)
+        command,
+        stdin=theirs,
+        stdout=theirs,
+        stderr=theirs,
+        env=environment(home),
+        preexec_fn=heed_ctrl_c,
     )
 
     def read_until(text):

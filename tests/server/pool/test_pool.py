@@ -29,7 +29,7 @@ def running(tiny, tmp_path_factory):
     config = folder / "warmlm.toml"
     config.write_text("[server]\nmemory_budget = '3 gb'\n" + "".join(tables))
     with Server("--config", config, home=folder, PYTHONPATH=scripted_plugin(folder)) as server:
-        until(lambda: "huge: " in server.log)
+        until(lambda: "huge: it needs" in server.log)
         server.folder, server.at_start = folder, server.states()
         yield server
 
