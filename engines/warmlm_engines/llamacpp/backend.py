@@ -5,6 +5,7 @@ works while Python does. It is taken back for any sequence that turns out to wan
 """
 
 import ctypes
+import logging
 import os
 import struct
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,8 @@ _PICKING_THREADS = 4
 # So many steps without a draft make it likely that the next has none.
 _PLAIN_STEPS = 3
 
+_log = logging.getLogger(__name__)
+
 
 class LlamaCppBackend:
     def __init__(
@@ -60,6 +63,8 @@ class LlamaCppBackend:
         self._ahead: dict[int, Run] = {}
         self._plain_steps = 0
 
+        if on_gpu and spec.kv_format.keys != spec.kv_format.values:
+            _log.warning("kv_cache: a GPU is slow with keys and values of different types")
         params = context_params(spec)
         # A pass that is ahead has cells that the scheduler knows nothing of.
         params.n_ctx = max(kv_tokens, step_tokens) + spec.parallel
