@@ -29,7 +29,7 @@ OPTIONS = {
         *("q8 f16", "q4 f16", "fp8 f16"),
     ],
 }
-CHUNK, STEPS = 32, 8
+CHUNK = STEPS = 32
 
 
 def logprobs(backend: Any, tokens: list[int], sampler: Sampler) -> Floats:

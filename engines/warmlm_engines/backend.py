@@ -144,5 +144,5 @@ class SpreadingEngine(Engine, Protocol):
 
 @runtime_checkable
 class ProfilingEngine(Engine, Protocol):
-    def load_timed(self, spec: ModelSpec, clock: Clock) -> Backend:
-        """A backend that, while the clock runs, finishes each section and tells the clock."""
+    def load_timed(self, spec: ModelSpec, clock: Clock) -> tuple[Backend, Backend]:
+        """A plain backend, and one that finishes each section and tells the running clock."""

@@ -19,3 +19,7 @@ class Clock:
         now = time.perf_counter()
         self.sections[layer, section] += now - self._last
         self._last = now
+
+    def excuse(self, seconds: float) -> None:
+        """Leave out time that went on the measuring itself."""
+        self._last += seconds

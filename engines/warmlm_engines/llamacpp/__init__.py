@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -55,12 +56,13 @@ class LlamaCppEngine:
     def connect(self, servers: Sequence[str]) -> None:
         self._library.connect(servers)
 
-    def load(self, spec: ModelSpec, timer: Timer | None = None) -> Backend:
-        on_gpu = bool(self._library.gpus(spec.placement.device))
-        return LlamaCppBackend(self._library, self._model(spec), spec, on_gpu=on_gpu, timer=timer)
+    def load(self, spec: ModelSpec) -> Backend:
+        return LlamaCppBackend(self._library, self._model(spec), spec)
 
-    def load_timed(self, spec: ModelSpec, clock: Clock) -> Backend:
-        return self.load(spec, Timer(clock))
+    def load_timed(self, spec: ModelSpec, clock: Clock) -> tuple[Backend, Backend]:
+        """A context that has a timer is slower even while the clock stands."""
+        backend = partial(LlamaCppBackend, self._library, self._model(spec), spec)
+        return backend(), backend(Timer(clock))
 
     def frame(self, spec: ModelSpec, tokenizer: Tokenizer) -> Frame:
         assert isinstance(tokenizer, GgufTokenizer | JsonTokenizer)

@@ -45,14 +45,13 @@ class LlamaCppBackend:
         library: Library,
         model: llama_cpp.llama_model_p,
         spec: ModelSpec,
-        *,
-        on_gpu: bool,
         timer: Timer | None = None,
     ) -> None:
         self._library, self._model = library, model
         self._adapters: dict[str, Any] = {}
         self._blend: Blend = ()
         slots, kv_tokens, step_tokens = spec.slots, spec.kv_tokens, spec.step_tokens
+        on_gpu = bool(library.gpus(spec.placement.device))
         window = llama_cpp.llama_model_n_swa(model)
         recurs = llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model)
         flash_attention = spec.placement.flash_attention
@@ -64,7 +63,7 @@ class LlamaCppBackend:
         self._plain_steps = 0
 
         if on_gpu and spec.kv_format.keys != spec.kv_format.values:
-            _log.warning("kv_cache: a GPU is slow with keys and values of different types")
+            _log.warning("kv_cache: keys and values of different types are slow on some GPUs")
         params = context_params(spec)
         # A pass that is ahead has cells that the scheduler knows nothing of.
         params.n_ctx = max(kv_tokens, step_tokens) + spec.parallel

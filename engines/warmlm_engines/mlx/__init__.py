@@ -46,14 +46,14 @@ class MlxEngine:
         configure(spec)
         return MlxBackend(load_weights(spec.recipe)[0], spec)
 
-    def load_timed(self, spec: ModelSpec, clock: Clock) -> Backend:
+    def load_timed(self, spec: ModelSpec, clock: Clock) -> tuple[Backend, Backend]:
         from warmlm_engines.mlx.backend import MlxBackend
         from warmlm_engines.mlx.loading import configure, load_weights
         from warmlm_engines.mlx.timing import install_clock
 
         configure(spec)
         install_clock(model := load_weights(spec.recipe)[0], clock)
-        return MlxBackend(model, spec)
+        return (backend := MlxBackend(model, spec)), backend
 
     def read_adapter(self, spec: ModelSpec, adapter: Adapter) -> object:
         return read_factors(adapter)

@@ -44,6 +44,8 @@ def fit(
     streams = f"{report.parallel} x {report.context} tokens"
     room = size_text(abs(report.headroom_bytes))
     lack = f"by {room}" if report.headroom_bytes < 0 else "the model is not made for that context"
+    if report.better_experts and report.headroom_bytes < 0:
+        lack += f"; try --experts {report.better_experts}"
     print_facts(
         [
             ("Model", f"{source}, {report.quantization}, on {report.engine} ({report.device})"),

@@ -6,7 +6,12 @@ from contextlib import suppress
 from warmlm.errors import AdapterError, SettingsError, SourceError, WarmlmError
 from warmlm.pool.adapters import Adapters, Registered
 from warmlm.pool.blocking import off_loop
-from warmlm.pool.engine_choice import check_engine_name, choose_engine, on_apple_silicon
+from warmlm.pool.engine_choice import (
+    check_device,
+    check_engine_name,
+    choose_engine,
+    on_apple_silicon,
+)
 from warmlm.pool.estimate import Estimator
 from warmlm.pool.layout import Layout, Storage, lay_out
 from warmlm.pool.machine import Machine
@@ -89,12 +94,7 @@ class Blueprint:
     async def _lay_out(self, card: ModelCard) -> Layout:
         engine, fused = self._engine(card), self.adapters.fused
         device, budget = await self._machine.device(engine, self.settings)
-        if device.memory_bytes is None and self.settings.gpu_layers:
-            raise SettingsError("gpu_layers is set, but the model runs on the CPU")
-        if self.settings.experts == "host" and not device.dedicated:
-            raise SettingsError('experts = "host" is for a GPU with memory of its own; try "disk"')
-        if device.memory_bytes is None and self.settings.mlock and engine == "mlx":
-            raise SettingsError("MLX can lock memory only on Metal; leave mlock out")
+        check_device(device, engine, self.settings)
         estimator = Estimator(card, engine, device, self.settings, await off_loop(self._draft_card))
         baked = fused.fitted(fused.card, card.weights, engine) if fused and fused.card else None
         cards = (each.card for each in self.adapters if each.card and each is not fused)

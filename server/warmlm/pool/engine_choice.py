@@ -9,7 +9,7 @@ from pathlib import Path
 from warmlm.errors import SettingsError
 from warmlm.settings import ModelSettings
 from warmlm.store.card import ModelCard
-from warmlm_engines.protocol import ENGINE_GROUP
+from warmlm_engines.protocol import ENGINE_GROUP, Device
 from warmlm_engines.weights import is_expert
 
 
@@ -34,6 +34,15 @@ def choose_engine(card: ModelCard, settings: ModelSettings, *, apple_silicon: bo
         engine = "mlx" if card.format == "mlx" or native else "llamacpp"
     _check(engine, card, settings)
     return engine
+
+
+def check_device(device: Device, engine: str, settings: ModelSettings) -> None:
+    if device.memory_bytes is None and settings.gpu_layers:
+        raise SettingsError("gpu_layers is set, but the model runs on the CPU")
+    if settings.experts == "host" and not device.dedicated:
+        raise SettingsError('experts = "host" is for a GPU with memory of its own; try "disk"')
+    if device.memory_bytes is None and settings.mlock and engine == "mlx":
+        raise SettingsError("MLX can lock memory only on Metal; leave mlock out")
 
 
 def _check(engine: str, card: ModelCard, settings: ModelSettings) -> None:

@@ -10,7 +10,7 @@ from functools import cached_property
 from warmlm.pool.engine_choice import choose_engine
 from warmlm.settings import KvCache, ModelSettings
 from warmlm.store.card import ModelCard, commonest_type
-from warmlm_engines.protocol import RECURRENT_SNAPSHOTS, Device, Quantization
+from warmlm_engines.protocol import RECURRENT_SNAPSHOTS, Device, Experts, Quantization
 from warmlm_engines.weights import Stored, is_expert, module_name, split_module
 
 _MB = 10**6
@@ -84,6 +84,14 @@ class Estimator:
         """An encoder is small, and its vectors are kept for long."""
         converts = self.engine == "llamacpp" and not (self.card.quantized or self.card.pooling)
         return self.settings.quantize or ("q8" if converts else "none")
+
+    @property
+    def better_experts(self) -> Experts | None:
+        """Where a mixture's experts would take less of the budget."""
+        can_move = self.engine == "llamacpp" and self.settings.experts == "device"
+        if not (can_move and any(map(is_expert, self.card.weights.tensors))):
+            return None
+        return "host" if self.device.dedicated else "disk"
 
     def estimate(self, sizes: Sizes) -> Estimate:
         own = self._own(sizes)

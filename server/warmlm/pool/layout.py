@@ -31,6 +31,8 @@ class Layout:
     estimate: Estimate
     # Set aside for the adapters that are registered as it loads, as far as they fit.
     adapter_bytes: int
+    # What to change, if it can never fit.
+    advice: str
 
     @property
     def size(self) -> int:
@@ -97,7 +99,10 @@ def lay_out(
             kv_format=KvFormat(),
         )
         spec = replace(spec, draft=other)
-    return Layout(estimator.card, estimator.device, budget, spec, estimate, adapter_bytes)
+    advice = "lower context, kv_tokens or parallel, quantise it, or raise memory_budget"
+    if place := estimator.better_experts:
+        advice = f'set experts = "{place}", {advice}'
+    return Layout(estimator.card, estimator.device, budget, spec, estimate, adapter_bytes, advice)
 
 
 def _spill_memory(settings: ModelSettings, device: Device) -> int:

@@ -123,8 +123,7 @@ class Residence:
         except NoRoom as error:
             self.reason = f"{layout.describe_need()}, but {error}"
             if layout.size > layout.budget.attainable(self.name):
-                advice = "lower context, kv_tokens or parallel, quantise it, or raise memory_budget"
-                raise NoRoom(f"{self.reason}; {advice}") from error
+                raise NoRoom(f"{self.reason}; {layout.advice}") from error
             _log.info("%s: loads on first use: %s", self.name, self.reason)
             return False
         self._become("loading")

@@ -6,14 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self, get_args
 
-from warmlm.pool.engine_choice import check_engine_name, choose_engine, on_apple_silicon
+from warmlm.pool.engine_choice import (
+    check_device,
+    check_engine_name,
+    choose_engine,
+    on_apple_silicon,
+)
 from warmlm.pool.estimate import Estimate, Estimator
 from warmlm.pool.machine import Machine
 from warmlm.pool.sizing import choose_sizes
 from warmlm.settings import ModelSettings
 from warmlm.store.preview import Preview, preview
 from warmlm.store.source import parse_source
-from warmlm_engines.protocol import Quantization
+from warmlm_engines.protocol import Experts, Quantization
 
 USUAL_CONTEXT = 8192
 _CONTEXT_STEP = 256
@@ -95,6 +100,8 @@ class Fit:
     largest_context: int
     trained_context: int
     quantizations: tuple[Alternative, ...]
+    # A value of `experts` with which it would need less.
+    better_experts: Experts | None
 
 
 def builds_of(own: Build, seen: Preview) -> Iterator[Build]:
@@ -117,6 +124,7 @@ def fit(settings: ModelSettings, memory_budget: int | None) -> Fit:
     seen = preview(parse_source(settings.source))
     engine = choose_engine(seen.card, settings, apple_silicon=on_apple_silicon())
     device, room = asyncio.run(Machine(memory_budget).device(engine, settings))
+    check_device(device, engine, settings)
     drafts = settings.draft not in (None, "mtp")
     draft = preview(parse_source(settings.draft or "")).card if drafts else None
     own = Build(
@@ -162,4 +170,5 @@ def fit(settings: ModelSettings, memory_budget: int | None) -> Fit:
         quantizations=tuple(
             sorted(map(alternative, builds_of(own, seen)), key=lambda a: a.total_bytes)
         ),
+        better_experts=own.estimator.better_experts,
     )

@@ -68,6 +68,15 @@ def test_experts_on_disk_are_mapped_and_take_little_of_the_budget(mixture, home,
     )
 
 
+def test_a_mixture_that_does_not_fit_is_told_where_its_experts_can_go(mixture, home, tmp_path):
+    flags = ("--memory-budget", "100MB", "--engine", "llamacpp")
+    with serve(home, tmp_path, *flags, big={"source": mixture, "device": "cpu"}) as server:
+        assert 'set experts = "disk"' in server.post().json()["error"]["message"]
+    assert "try --experts" in warmlm("fit", mixture, *flags, home=home).stdout
+    if not llama_cpp.llama_supports_gpu_offload():
+        assert 'try "disk"' in warmlm("fit", mixture, "--experts", "host", home=home).stderr
+
+
 @pytest.mark.parametrize(("engine", "kv_cache"), [("llamacpp", "q8"), ("mlx", "turbo3.5")])
 def test_a_draft_model_quantised_kv_an_adapter_a_schema_and_the_cache_work_together(
     engine, kv_cache, published, lora, home, tmp_path
