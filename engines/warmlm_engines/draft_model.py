@@ -42,17 +42,17 @@ class ModelDrafter(CostlyDrafter):
         # Under a mask, no backend starts a pass after the last.
         self._last.restrict(np.ones(width, np.bool_))
 
-    def follow(self, fed: Mapping[Request, int], budget: int) -> None:
-        """Read along with the running requests, given how much of each the model has read."""
+    def follow(self, fed: Mapping[Request, int], budget: int, least: float) -> None:
+        """Read along, given how much of each running request the model has read.
+
+        Reading has a cost, so a request is left alone while its chances are under `least`.
+        """
         for request in [request for request in self._entries if request not in fed]:
             self._cache.unlock(self._entries.pop(request))
         budget, runs = min(budget, self._traits.step_tokens), {}
         for request, length in fed.items():
-            if (
-                (entry := self._entry(request))
-                and budget
-                and length - len(entry.tokens) > _LAG // 2
-            ):
+            entry = self._entry(request) if self.rate(request) >= least else None
+            if entry and budget and length - len(entry.tokens) > _LAG // 2:
                 start = len(entry.tokens)
                 forks = [] if self._traits.rewinds else [f for f in request.forks if f > start]
                 end = min(length, len(request.tokens) - 1, start + budget, *forks)
@@ -60,9 +60,9 @@ class ModelDrafter(CostlyDrafter):
         self._feed(runs)
 
     def chances(self, request: Request, run: Run, most: int, least: float) -> Sequence[float]:
-        entry = self._entries.get(request)
+        entry, chances = self._entries.get(request), super().chances(request, run, most, least)
         is_near = entry is not None and len(request.tokens) - len(entry.tokens) <= _LAG
-        return super().chances(request, run, most, least) if is_near else []
+        return chances if is_near else []
 
     def draft(
         self, depths: Mapping[Request, int], runs: Mapping[Request, Run]

@@ -43,8 +43,11 @@ class CostlyDrafter:
     def __init__(self) -> None:
         self._rates = WeakKeyDictionary[Request, float]()
 
+    def rate(self, request: Request) -> float:
+        return self._rates.get(request, _FIRST_RATE)
+
     def chances(self, request: Request, run: Run, most: int, least: float) -> Sequence[float]:
-        rate = self._rates.get(request, _FIRST_RATE)
+        rate = self.rate(request)
         rate = self._rates[request] = rate + _DRIFT * (_FIRST_RATE - rate)
         return [rate**depth for depth in range(1, most + 1) if rate**depth >= least]
 

@@ -74,6 +74,10 @@ class Drafts:
                 return {} if evenly and len(lengths) > 1 else drafts
         return {}
 
+    def least_chance(self, drafter: Drafter, runs: int) -> float:
+        """A token with less of a chance cannot pay."""
+        return 0 if self._fixed else _MARGIN * self._prices[drafter, runs.bit_length()].value
+
     def learn(self, request: Request, drafted: int, accepted: int) -> None:
         self._latest.learn(request, drafted, accepted)
 
@@ -81,12 +85,11 @@ class Drafts:
         self, drafter: Drafter, runs: Mapping[Request, Run], most: Mapping[Request, int], room: int
     ) -> dict[Request, int]:
         price = self._prices[drafter, len(runs).bit_length()].value
+        least = self.least_chance(drafter, len(runs))
         ranked = [
             (chance, request)
             for request, run in runs.items()
-            for chance in drafter.chances(
-                request, run, min(_DEEPEST, most[request]), _MARGIN * price
-            )
+            for chance in drafter.chances(request, run, min(_DEEPEST, most[request]), least)
         ]
         ranked.sort(key=lambda offer: -offer[0])
         # In units of a plain step's tokens and time.
@@ -105,7 +108,9 @@ class Drafts:
         price, known = self._prices[self._latest, runs.bit_length()], self._plain.get(runs)
         for drafter in self._drafters:
             is_used = drafted and drafter is self._latest
-            self._prices[drafter, runs.bit_length()].decay(0.9 if is_used else 0.995)
+            # Trying another drafter again costs more, since it has to catch up first.
+            unused = 0.995 if isinstance(drafter, LookupDrafter) else 0.998
+            self._prices[drafter, runs.bit_length()].decay(0.9 if is_used else unused)
         if known and (drafted or self._just_drafted):
             # The step after pays too: for a change of shape, or for feeding tokens again.
             price.extra_time += seconds / known[0] - 1

@@ -7,7 +7,7 @@ import numpy as np
 
 from warmlm_engines.backend import Backend, Engine, ProfilingEngine, Run
 from warmlm_engines.clock import Clock
-from warmlm_engines.protocol import LoadError, Phase, Profile, Sampling, Timings
+from warmlm_engines.protocol import PROFILED_STEPS, LoadError, Phase, Profile, Sampling, Timings
 from warmlm_engines.sampling import Sampler
 from warmlm_engines.tokenizer import SAMPLE_TEXT
 
@@ -22,20 +22,25 @@ def profile(engine: Engine, order: Profile) -> Timings:
     # Under a mask, no backend starts the next pass early.
     sampler.restrict(np.ones(plain.traits.vocabulary_size, np.bool_))
 
-    def timed(backend: Backend, *, by_section: bool) -> list[Phase]:
-        phases = []
-        # The first round pays for faults and for compiling kernels.
-        for _ in range(2):
-            for run in (Run(0, 0, prompt, sampler), Run(0, len(prompt), [following], sampler)):
-                started = time.perf_counter()
-                if by_section:
-                    clock.start()
-                backend.run([run])
-                clock.charge(None, "sampling")
-                clock.is_running = False
-                phases.append(Phase(time.perf_counter() - started, dict(clock.sections)))
-            backend.clear(0)
-        return phases[2:]
+    prefill = Run(0, 0, prompt, sampler)
+    steps = [Run(0, len(prompt) + n, [following], sampler) for n in range(PROFILED_STEPS)]
 
-    pairs = zip(timed(plain, by_section=False), timed(forced, by_section=True), strict=True)
+    def timed(backend: Backend, run: Run, *, by_section: bool) -> Phase:
+        started = time.perf_counter()
+        if by_section:
+            clock.start()
+        backend.run([run])
+        clock.charge(None, "sampling")
+        clock.is_running = False
+        return Phase(time.perf_counter() - started, dict(clock.sections))
+
+    def fastest(backend: Backend, *, by_section: bool) -> list[Phase]:
+        """The first passes of a shape pay for faults, and for building kernels and graphs."""
+        first = timed(backend, prefill, by_section=by_section)
+        backend.clear(0)
+        again, *later = [timed(backend, run, by_section=by_section) for run in (prefill, *steps)]
+        backend.clear(0)
+        return [min(each, key=lambda p: p.plain_seconds) for each in ([first, again], later)]
+
+    pairs = zip(fastest(plain, by_section=False), fastest(forced, by_section=True), strict=True)
     return Timings(*(Phase(whole.plain_seconds, parts.sections) for whole, parts in pairs))

@@ -21,6 +21,8 @@ FRAME_HEADER = struct.Struct("<Q")
 DRAFT_TOKENS_PER_STEP = 32
 # With a drafter, a recurrent layer on llama.cpp keeps so many earlier states to go back to.
 RECURRENT_SNAPSHOTS = 3
+# A profile reports the fastest of so many steps after its prompt.
+PROFILED_STEPS = 6
 
 Quantization = Literal["none", "q8", "q4", "fp8"]
 KvType = Literal["f16", "q8", "q4", "turbo3.5", "turbo2.5"]

@@ -100,9 +100,10 @@ class Scheduler:
             self._chunk = max(_SMALLEST_CHUNK, int((fed + drafted) * _STEP_SECONDS / seconds))
         if drafts:
             drafts.observe(len(runs), fed, drafted, seconds)
-        if self._draft_model:
+        if self._draft_model and self._drafts:
             read = {request: len(entry.tokens) for request, entry in self._entries.items()}
-            self._draft_model.follow(read, max(fed, self._chunk))
+            least = self._drafts.least_chance(self._draft_model, len(runs))
+            self._draft_model.follow(read, max(fed, self._chunk), least)
         return outputs
 
     def _add_drafts(

@@ -8,6 +8,7 @@ import pytest
 from tests.support.driving import Driver
 from tests.support.scripted import ByteTokenizer, ScriptedBackend, habitual_logits
 from warmlm_engines import scheduler
+from warmlm_engines.draft_model import ModelDrafter
 from warmlm_engines.lookup import Lookup
 from warmlm_engines.protocol import Grammar, Sampling, Thinking
 
@@ -61,8 +62,8 @@ def test_a_reply_is_the_same_token_for_token_with_and_without_drafts(kind, optio
 def timed(monkeypatch):
     """A reply's finish and seconds, where a pass takes 1 and each further token `price`."""
 
-    def run(logits, price, depth=None):
-        backend = ScriptedBackend(logits)
+    def run(logits, price, depth=None, small=None):
+        backend, drafter = ScriptedBackend(logits), small and ModelDrafter(small, 500, 128)
         steps, now = backend.steps, SimpleNamespace(seconds=0, steps=0)
 
         def clock():
@@ -72,7 +73,7 @@ def timed(monkeypatch):
             return now.seconds
 
         monkeypatch.setattr(scheduler, "time", SimpleNamespace(perf_counter=clock))
-        d = Driver(backend, ByteTokenizer(), draft_tokens=depth)
+        d = Driver(backend, ByteTokenizer(), draft_tokens=depth, drafter=drafter)
         job = d.add(TEXT, 500, Sampling(1.6, seed=0))
         while not d.outputs[job, 0]:
             d.step()
@@ -93,3 +94,15 @@ def test_drafts_go_deep_where_they_are_right_and_cheap(timed):
 def test_drafts_stop_where_they_do_not_pay(timed, logits, price):
     assert timed(logits, price, depth=7)[1] > 1.15 * 500
     assert timed(logits, price)[1] < 1.04 * 500
+
+
+def test_a_draft_model_reads_along_only_while_it_may_pay(timed):
+    def rare(tokens, width):
+        logits = np.zeros(width, np.float32)
+        logits[32 + hash(tuple(tokens[-9:])) % 90] = 50
+        return logits
+
+    finish, seconds = timed(rare, 0.05, small=ScriptedBackend(rare))
+    assert finish.accepted_tokens > 400 and seconds < 500 / 5
+    timed(rare, 1.5, small=(small := ScriptedBackend(rare)))
+    assert sum(len(run.tokens) for step in small.steps for run in step) < len(TEXT) + 50

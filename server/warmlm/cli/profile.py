@@ -29,10 +29,11 @@ def profile(
     from warmlm.settings import load_settings
     from warmlm.store.source import parse_source
     from warmlm.tuning import profile as profiling
+    from warmlm_engines.protocol import PROFILED_STEPS
 
     chosen: dict[str, object] = {"engine": engine, "quantize": quantize, "kv_cache": kv_cache}
     chosen |= {"experts": experts, "device": device, "gpu_layers": gpu_layers, "threads": threads}
-    chosen |= {"parallel": 1, "context": tokens + 2, "batch_tokens": tokens}
+    chosen |= {"parallel": 1, "context": tokens + PROFILED_STEPS + 1, "batch_tokens": tokens}
     settings = load_settings(None, [source], {"memory_budget": memory_budget}, chosen)
     confirm_downloads([parse_source(source)])
     report = profiling.profile(settings.models[source], tokens, settings.server.memory_budget)

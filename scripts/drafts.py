@@ -1,0 +1,56 @@
+"""What a draft model gains: greedy replies with none, with an adaptive depth and with a fixed one.
+
+python scripts/drafts.py MODEL DRAFT TOKENS [FLAGS FOR SERVE]
+"""
+
+import sys
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+
+import httpx2
+from serving import serving
+
+PROMPTS = [
+    "Write a Python function that merges two sorted lists.",
+    "Explain why the sky is blue.",
+    "Write a short story about a lighthouse.",
+    "List the steps to bake bread.",
+]
+
+
+def main(model: str, draft: str, tokens: int, flags: list[str]) -> None:
+    ways = {
+        "no drafts": ["--draft-tokens=0"],
+        "adaptive": [f"--draft={draft}"],
+        "depth 3": [f"--draft={draft}", "--draft-tokens=3"],
+    }
+    totals, texts = defaultdict[str, Counter[str]](Counter), dict[str, str]()
+    with ExitStack() as stack:
+        urls = {
+            way: stack.enter_context(serving(model, "--context=1024", *own, *flags)).url
+            for way, own in ways.items()
+        }
+        for url in urls.values():
+            httpx2.post(f"{url}/admin/models/default/load", timeout=None, trust_env=False)
+        for prompt in PROMPTS:
+            messages = [{"role": "user", "content": prompt}]
+            body = {"messages": messages, "temperature": 0, "max_tokens": tokens}
+            for way, url in urls.items():
+                reply = httpx2.post(
+                    f"{url}/v1/chat/completions", json=body, timeout=None, trust_env=False
+                ).json()
+                text, timings = reply["choices"][0]["message"]["content"], reply["timings"]
+                made = reply["usage"]["completion_tokens"] - 1
+                seconds = made / timings["decode_tokens_per_second"]
+                same = text == texts.setdefault(prompt, text)
+                totals[way].update(timings | {"made": made, "seconds": seconds, "same": same})
+    for way, total in totals.items():
+        print(
+            f"{way}: {total['made'] / total['seconds']:.1f} tokens/s, "
+            f"{total['accepted_tokens']} of {total['drafted_tokens']} drafted tokens accepted, "
+            f"{total['same']:d} of {len(PROMPTS)} replies the same"
+        )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4:])
