@@ -41,10 +41,8 @@ class Intake:
 
         Tokenising it all would hold up other jobs for seconds, and take a hundred times its size.
         """
-        size, length = (
-            max(_LEAST_SAMPLE, CHARACTERS_PER_TOKEN * self._context),
-            sum(len(s.text) for s in spans),
-        )
+        size = max(_LEAST_SAMPLE, CHARACTERS_PER_TOKEN * self._context)
+        length = sum(len(span.text) for span in spans)
         text = "".join(span.text for span in spans) if size < length else ""
         while size < length:
             if (count := len(self._tokenizer.encode(text[:size]))) > self._context:

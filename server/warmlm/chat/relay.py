@@ -65,10 +65,8 @@ class _Choice:
         if reason := choice.get("finish_reason"):
             if reason != "length" or self._arguments:
                 calls += self._close_call()
-            self.has_ended, ending = (
-                True,
-                "length" if reason == "length" or self._is_open else "stop",
-            )
+            self.has_ended = True
+            ending = "length" if reason == "length" or self._is_open else "stop"
         text, self._held = self._held + (delta.get("content") or ""), ""
         if self._is_open or (self._whole_calls and text.isspace()):
             text, self._held = "", text
@@ -123,17 +121,15 @@ def _logprob(entry: Json, most: int | None) -> Logprob:
 
 
 def _summarize(usage: Json, first_seconds: float, decode_seconds: float) -> Summary:
-    prompt_tokens, tokens = (
-        int(usage.get("prompt_tokens", 0)),
-        int(usage.get("completion_tokens", 0)),
-    )
+    prompt_tokens = int(usage.get("prompt_tokens", 0))
+    tokens = int(usage.get("completion_tokens", 0))
+    reasoning_tokens = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
     cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
     return Summary(
         prompt_tokens=prompt_tokens,
         cached_tokens=cached_tokens,
         completion_tokens=tokens,
-        reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-        or 0,
+        reasoning_tokens=reasoning_tokens,
         forward_passes=0,
         drafted_tokens=0,
         accepted_tokens=0,

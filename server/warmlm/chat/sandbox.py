@@ -93,13 +93,9 @@ def _through(check: str, value: nodes.Node) -> nodes.Filter:
 
 
 def _size(value: object) -> int:
-    return (
-        len(value)
-        if isinstance(value, str)
-        else 8 * len(value)
-        if isinstance(value, list | tuple)
-        else 0
-    )
+    if isinstance(value, list | tuple):
+        return 8 * len(value)
+    return len(value) if isinstance(value, str) else 0
 
 
 @pass_context

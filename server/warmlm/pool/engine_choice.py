@@ -2,6 +2,7 @@
 
 import ast
 import platform
+from collections.abc import Iterator
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +12,9 @@ from warmlm.settings import ModelSettings
 from warmlm.store.card import ModelCard
 from warmlm_engines.protocol import ENGINE_GROUP, Device
 from warmlm_engines.weights import is_expert
+
+_ONLY_LLAMACPP = {"threads", "flash_attention", "gpu_layers", "mmap", "experts", "rpc"}
+_NOT_FOR_ENCODERS = {"adapters", "draft", "draft_tokens", "kv_tokens", "kv_cache"}
 
 
 def check_engine_name(name: str) -> None:
@@ -32,7 +36,8 @@ def choose_engine(card: ModelCard, settings: ModelSettings, *, apple_silicon: bo
             plain and apple_silicon and not card.pooling and _mlx_has(card.weights.architecture)
         )
         engine = "mlx" if card.format == "mlx" or native else "llamacpp"
-    _check(engine, card, settings)
+    for fault in (*_engine_faults(engine, card, settings), *_model_faults(card, settings)):
+        raise SettingsError(fault)
     return engine
 
 
@@ -45,53 +50,36 @@ def check_device(device: Device, engine: str, settings: ModelSettings) -> None:
         raise SettingsError("MLX can lock memory only on Metal; leave mlock out")
 
 
-def _check(engine: str, card: ModelCard, settings: ModelSettings) -> None:
-    kv, given, is_mlx = (
-        settings.kv_cache,
-        settings.model_dump(exclude_defaults=True),
-        engine == "mlx",
-    )
-    not_for_encoders = given.keys() & {"adapters", "draft", "draft_tokens", "kv_tokens", "kv_cache"}
-    not_for_encoders -= set() if settings.draft_tokens else {"draft_tokens"}
-    only_llamacpp = given.keys() & {
-        "threads",
-        "flash_attention",
-        "gpu_layers",
-        "mmap",
-        "experts",
-        "rpc",
-    }
-    is_turbo = "turbo" in kv.keys + kv.values
-    has_head = card.weights.shape.get("nextn_predict_layers") == 1 and any(
-        ".nextn." in name for name in card.weights.tensors
-    )
-    refusals = {
-        f"a model for {card.use} runs on the engine llamacpp, not {engine}": card.pooling
-        and engine != "llamacpp",
-        f"a model for {card.use} takes no {min(not_for_encoders, default='')}": card.pooling
-        and not_for_encoders,
-        "a GGUF file runs on the engine llamacpp, not mlx": is_mlx and card.format == "gguf",
-        "this model was quantised for MLX; use the engine mlx, or a GGUF build": engine
-        == "llamacpp"
-        and card.format == "mlx",
-        f"{min(only_llamacpp, default='')} is a setting of llamacpp; MLX has none": is_mlx
-        and only_llamacpp,
-        "quantize is for unquantised safetensors; this model is served as it is": card.quantized
-        and settings.quantize not in (None, "none"),
-        "fp8 weights need the engine mlx": not is_mlx and settings.quantize == "fp8",
-        "TurboQuant needs the engine mlx; llama.cpp's kv_cache may be q8 or q4": not is_mlx
-        and is_turbo,
-        "kv_cache's group_size is for q8 and q4 on MLX": kv.group_size
-        and not (is_mlx and {kv.keys, kv.values} & {"q8", "q4"}),
-        "experts is set, but this model is not a mixture of experts": "experts" in given
-        and not any(map(is_expert, card.weights.tensors)),
-        'draft = "mtp" needs a GGUF file with one multi-token-prediction head': settings.draft
-        == "mtp"
-        and not has_head,
-    }
-    for reason, applies in refusals.items():
-        if applies:
-            raise SettingsError(reason)
+def _engine_faults(engine: str, card: ModelCard, settings: ModelSettings) -> Iterator[str]:
+    kv, given = settings.kv_cache, settings.model_dump(exclude_defaults=True).keys()
+    if card.pooling and engine != "llamacpp":
+        yield f"a model for {card.use} runs on the engine llamacpp, not {engine}"
+    if engine == "llamacpp" and card.format == "mlx":
+        yield "this model was quantised for MLX; use the engine mlx, or a GGUF build"
+    if engine == "mlx":
+        if card.format == "gguf":
+            yield "a GGUF file runs on the engine llamacpp, not mlx"
+        if foreign := given & _ONLY_LLAMACPP:
+            yield f"{min(foreign)} is a setting of llamacpp; MLX has none"
+    elif settings.quantize == "fp8":
+        yield "fp8 weights need the engine mlx"
+    elif "turbo" in kv.keys + kv.values:
+        yield "TurboQuant needs the engine mlx; llama.cpp's kv_cache may be q8 or q4"
+    if kv.group_size and not (engine == "mlx" and {kv.keys, kv.values} & {"q8", "q4"}):
+        yield "kv_cache's group_size is for q8 and q4 on MLX"
+
+
+def _model_faults(card: ModelCard, settings: ModelSettings) -> Iterator[str]:
+    given = {key for key, value in settings.model_dump(exclude_defaults=True).items() if value}
+    tensors, heads = card.weights.tensors, card.weights.shape.get("nextn_predict_layers")
+    if card.pooling and (useless := given & _NOT_FOR_ENCODERS):
+        yield f"a model for {card.use} takes no {min(useless)}"
+    if card.quantized and settings.quantize not in (None, "none"):
+        yield "quantize is for unquantised safetensors; this model is served as it is"
+    if "experts" in given and not any(map(is_expert, tensors)):
+        yield "experts is set, but this model is not a mixture of experts"
+    if settings.draft == "mtp" and not (heads == 1 and any(".nextn." in name for name in tensors)):
+        yield 'draft = "mtp" needs a GGUF file with one multi-token-prediction head'
 
 
 def _mlx_has(architecture: str) -> bool:

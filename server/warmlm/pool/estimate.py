@@ -204,13 +204,12 @@ class Estimator:
         activations = size * (6 * footprint.inner_width + 12 * footprint.width)
         scores = size * 2 * footprint.heads * sizes.context
         logits = 4 * 4 * footprint.vocabulary * sizes.parallel
-        if not self.settings.kv_cache.format.is_plain:
-            # One layer at a time is unpacked, through float32.
-            logits += 4 * cells * footprint.widest_kv_bytes
+        # One layer at a time is unpacked, through float32.
+        is_plain = self.settings.kv_cache.format.is_plain
+        unpacked = 0 if is_plain else 4 * cells * footprint.widest_kv_bytes
         # A cache grows by being copied, and the allocator is left with gaps.
-        return int(kv * self._kv_scale * _MLX_KV_SLACK), sizes.step_tokens * (
-            activations + scores
-        ) + logits
+        stored = int(kv * self._kv_scale * _MLX_KV_SLACK)
+        return stored, sizes.step_tokens * (activations + scores) + logits + unpacked
 
     def _loaded(self, name: str, tensor: Stored) -> int:
         if self.quantize == "none" or len(tensor.shape) < 2:

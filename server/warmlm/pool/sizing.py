@@ -59,10 +59,8 @@ def choose_sizes(estimator: Estimator, settings: ModelSettings, room: int, *, al
 
 def _for_encoder(estimator: Estimator, settings: ModelSettings, longest: int) -> Sizes:
     """An input that is longer than a step has a pass to itself."""
-    context, step = (
-        settings.context or longest,
-        settings.batch_tokens or step_tokens(estimator),
-    )
+    context = settings.context or longest
+    step = settings.batch_tokens or step_tokens(estimator)
     return Sizes(
         parallel=settings.parallel,
         slots=min(_INPUTS_PER_PASS, step),

@@ -89,10 +89,8 @@ def translate(items: Iterable[Item]) -> list[Message]:
     for role, group in groupby(map(Item.translate, items), key=lambda message: message.role):
         run = list(group)
         if role == "assistant":
-            text, thought = (
-                join_parts(m.text for m in run),
-                join_parts(m.reasoning or "" for m in run),
-            )
+            text = join_parts(message.text for message in run)
+            thought = join_parts(message.reasoning or "" for message in run)
             calls = tuple(call for message in run for call in message.tool_calls)
             run = [Message(role, text, reasoning=thought or None, tool_calls=calls)]
         messages += run
