@@ -71,7 +71,8 @@ class Soak:
     def __init__(self, server: Served, http: httpx2.AsyncClient, total: int) -> None:
         self._server, self._http, self._total = server, http, total
         self._numbers = iter(range(total))
-        self._tags = [str(n) for n in Random(0).sample(range(10**7, 10**8), total)]
+        # A prime apart, so that a model that counts on, or gets a digit wrong, writes no other tag.
+        self._tags = [str(n) for n in Random(0).sample(range(10**7, 10**8, 97), total)]
         self._known = set(self._tags)
         self._phase = -(-total // (FAULTS + 1))
         self.counts = Counter[str]()
