@@ -146,6 +146,11 @@ class ModelSettings(_Table):
         return self.engine == "remote" or self.source.startswith(("http://", "https://"))
 
     @property
+    def draft_source(self) -> str | None:
+        """That of a draft model, as opposed to the model's own head."""
+        return None if self.draft == "mtp" else self.draft
+
+    @property
     def placement(self) -> Placement:
         return Placement(
             self.device,
@@ -258,7 +263,7 @@ def _read(file: Path) -> Settings:
 
 def _anchored(model: ModelSettings, file: Path) -> ModelSettings:
     adapters = {name: _beside(file, source) for name, source in model.adapters.items()}
-    draft = model.draft if model.draft in (None, "mtp") else _beside(file, model.draft or "")
+    draft = _beside(file, model.draft_source) if model.draft_source else model.draft
     source = _beside(file, model.source)
     return model.model_copy(update={"source": source, "adapters": adapters, "draft": draft})
 

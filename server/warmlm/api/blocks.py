@@ -11,7 +11,7 @@ from itertools import takewhile
 from typing import Literal
 
 from warmlm.api.connection import named_event
-from warmlm.api.wire import Json, Many
+from warmlm.api.wire import Json
 from warmlm.chat.events import Delta, ReplyEvent, Started, Summary
 from warmlm.chat.syntax.parser import CallDelta
 from warmlm_engines.protocol import Logprob
@@ -27,7 +27,7 @@ class Block:
     call_id: str = ""
     name: str = ""
     # For a call, of its arguments.
-    pieces: Many[str] = field(default_factory=list)
+    pieces: list[str] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)
     # False while it grows, and for good if the reply was cut short in it.
     is_whole: bool = False

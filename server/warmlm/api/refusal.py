@@ -18,5 +18,7 @@ async def refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         body["error"]["message"] += f": {request.method} {path}"
         return JSONResponse(body, status, error.headers)
-    seconds = error.seconds if isinstance(error, BackingOff) else isinstance(error, QueueFull)
-    return JSONResponse(body, status, {"Retry-After": f"{seconds:d}"} if seconds else None)
+    if isinstance(error, BackingOff | QueueFull):
+        seconds = error.seconds if isinstance(error, BackingOff) else 1
+        return JSONResponse(body, status, {"Retry-After": str(seconds)})
+    return JSONResponse(body, status)

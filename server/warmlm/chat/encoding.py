@@ -2,16 +2,17 @@
 
 import math
 import struct
-from collections.abc import Mapping, Sequence, Sized
+from array import array
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import cast
+from functools import partial
 
 from warmlm.chat.generation import check_tokens, check_use
 from warmlm.errors import ContextOverflow, InvalidRequest, ModelUnavailable
 from warmlm.pool.member import Member
 from warmlm.pool.model import Model
-from warmlm.pool.remote_model import RemoteModel
+from warmlm.pool.remote_model import Json, RemoteModel
 from warmlm.pool.residence import OpenModel
 from warmlm_engines.protocol import Accepted, Encode, Refused, TokenIds, Vector
 
@@ -32,7 +33,8 @@ async def embed(
 ) -> Encoded:
     if isinstance(model, RemoteModel):
         body = {"input": [each if isinstance(each, str) else each.ids for each in given]}
-        return await _relay(model, "embeddings", body, dimensions, truncate=truncate)
+        read = partial(_embedding, dimensions=dimensions)
+        return await _relay(model, "/embeddings", body, len(given), read, truncate=truncate)
     assert isinstance(model, Model)
     async with model.lease(None) as (opened, _):
         check_use(opened, "embeddings")
@@ -49,7 +51,7 @@ async def embed(
 async def rerank(model: Member, query: str, documents: Sequence[str], *, truncate: bool) -> Encoded:
     if isinstance(model, RemoteModel):
         body = {"query": query, "documents": documents}
-        return await _relay(model, "rerank", body, None, truncate=truncate)
+        return await _relay(model, "/rerank", body, len(documents), _relevance, truncate=truncate)
     assert isinstance(model, Model)
     async with model.lease(None) as (opened, _):
         check_use(opened, "rerank")
@@ -82,31 +84,34 @@ async def _run(model: Model, opened: OpenModel, job: Encode, param: str) -> Enco
 
 async def _relay(
     model: RemoteModel,
-    route: str,
-    body: Mapping[str, object],
-    dimensions: int | None,
+    path: str,
+    body: Json,
+    count: int,
+    read: Callable[[Json], Sequence[float]],
     *,
     truncate: bool,
 ) -> Encoded:
-    """Not every server honours `dimensions`, so that is done here."""
     if truncate:
         raise InvalidRequest("truncate is not supported on a remote model.", "truncate")
     with model.understood():
-        reply, vectors = await model.ask(f"/{route}", dict(body)), []
-        for entry in sorted(
-            reply.get("data") or reply["results"], key=lambda entry: entry["index"]
-        ):
-            values = (
-                [entry["relevance_score"]] if route == "rerank" else entry["embedding"][:dimensions]
-            )
-            if len(values) < (dimensions or 0):
-                raise InvalidRequest(
-                    f"dimensions: this model has only {len(values)}.", "dimensions"
-                )
-            length = 1 if route == "rerank" else math.hypot(*values) or 1
-            vectors.append(struct.pack(f"<{len(values)}f", *(value / length for value in values)))
-        if len(vectors) != len(cast(Sized, body.get("input") or body["documents"])):
+        reply = await model.ask(path, body)
+        entries = sorted(reply.get("data") or reply["results"], key=lambda entry: entry["index"])
+        vectors = [array("f", read(entry)).tobytes() for entry in entries]
+        if len(vectors) != count:
             raise ValueError("some inputs have no result")
         tokens = int((reply.get("usage") or {}).get("total_tokens", 0))
     model.count_reply(tokens, 0)
     return Encoded(vectors, tokens)
+
+
+def _embedding(entry: Json, dimensions: int | None) -> list[float]:
+    """Not every server honours `dimensions`, so that is done here."""
+    values = entry["embedding"][:dimensions]
+    if len(values) < (dimensions or 0):
+        raise InvalidRequest(f"dimensions: this model has only {len(values)}.", "dimensions")
+    length = math.hypot(*values) or 1
+    return [value / length for value in values]
+
+
+def _relevance(entry: Json) -> list[float]:
+    return [entry["relevance_score"]]

@@ -8,10 +8,9 @@ from contextlib import aclosing, suppress
 
 from warmlm.chat.events import Delta, ReplyEvent, Started, Summary
 from warmlm.chat.generation import Options
-from warmlm.chat.relay_request import Json
 from warmlm.chat.syntax.parser import CallDelta
 from warmlm.errors import ModelUnavailable
-from warmlm.pool.remote_model import RemoteModel
+from warmlm.pool.remote_model import Json, RemoteModel
 from warmlm_engines.protocol import Ending, Logprob
 
 

@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 from warmlm.chat.conversation import Conversation, Message, Wish
 from warmlm.chat.generation import Options
 from warmlm.errors import InvalidRequest
+from warmlm.pool.remote_model import Json
 from warmlm_engines.protocol import TokenIds
-
-Json = dict[str, Any]
 
 
 def chat_body(conversation: Conversation, options: Options) -> Json:

@@ -1,11 +1,11 @@
 """`warmlm serve`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from warmlm.cli.terminal import confirm_downloads
+from warmlm.cli.terminal import confirm_downloads, setting
 from warmlm.errors import SettingsError
 
 _SOURCES = (
@@ -14,86 +14,82 @@ _SOURCES = (
 )
 
 
-def _option(name: str, text: str) -> Any:
-    return typer.Option(envvar=f"WARMLM_{name.upper()}", help=text, show_default=False)
-
-
 def serve(
     sources: Annotated[
         list[str] | None, typer.Argument(metavar="[SOURCE]...", help=_SOURCES)
     ] = None,
-    config: Annotated[Path | None, _option("config", "A TOML file of settings.")] = None,
-    host: Annotated[str | None, _option("host", "Default: 127.0.0.1.")] = None,
-    port: Annotated[int | None, _option("port", "Default: 8081.")] = None,
+    config: Annotated[Path | None, setting("config", "A TOML file of settings.")] = None,
+    host: Annotated[str | None, setting("host", "Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, setting("port", "Default: 8081.")] = None,
     api_key: Annotated[
-        str | None, _option("api_key", "Clients must send it. Prefer the variable.")
+        str | None, setting("api_key", "Clients must send it. Prefer the variable.")
     ] = None,
     allowed_origin: Annotated[
-        list[str] | None, _option("allowed_origins", "A web page that may call. Repeatable.")
+        list[str] | None, setting("allowed_origins", "A web page that may call. Repeatable.")
     ] = None,
     allowed_host: Annotated[
-        list[str] | None, _option("allowed_hosts", "Another name of this machine. Repeatable.")
+        list[str] | None, setting("allowed_hosts", "Another name of this machine. Repeatable.")
     ] = None,
-    engine: Annotated[str | None, _option("engine", "auto (default), llamacpp or mlx.")] = None,
-    format: Annotated[str | None, _option("format", "The family of tool calls.")] = None,
-    context: Annotated[int | None, _option("context", "The longest request, in tokens.")] = None,
+    engine: Annotated[str | None, setting("engine", "auto (default), llamacpp or mlx.")] = None,
+    format: Annotated[str | None, setting("format", "The family of tool calls.")] = None,
+    context: Annotated[int | None, setting("context", "The longest request, in tokens.")] = None,
     parallel: Annotated[
-        int | None, _option("parallel", "Replies made at once. Default: 8.")
+        int | None, setting("parallel", "Replies made at once. Default: 8.")
     ] = None,
-    kv_tokens: Annotated[int | None, _option("kv_tokens", "The KV room that they share.")] = None,
-    queue: Annotated[int | None, _option("queue", "Requests that may wait. Default: 128.")] = None,
-    quantize: Annotated[str | None, _option("quantize", "none, q8, q4 or fp8.")] = None,
+    kv_tokens: Annotated[int | None, setting("kv_tokens", "The KV room that they share.")] = None,
+    queue: Annotated[int | None, setting("queue", "Requests that may wait. Default: 128.")] = None,
+    quantize: Annotated[str | None, setting("quantize", "none, q8, q4 or fp8.")] = None,
     kv_cache: Annotated[
-        str | None, _option("kv_cache", "f16 (default), q8, q4, turbo3.5 or turbo2.5.")
+        str | None, setting("kv_cache", "f16 (default), q8, q4, turbo3.5 or turbo2.5.")
     ] = None,
-    threads: Annotated[int | None, _option("threads", "CPU threads for llama.cpp.")] = None,
+    threads: Annotated[int | None, setting("threads", "CPU threads for llama.cpp.")] = None,
     batch_tokens: Annotated[
-        int | None, _option("batch_tokens", "The most tokens in one pass.")
+        int | None, setting("batch_tokens", "The most tokens in one pass.")
     ] = None,
-    flash_attention: Annotated[bool | None, _option("flash_attention", "For llama.cpp.")] = None,
+    flash_attention: Annotated[bool | None, setting("flash_attention", "For llama.cpp.")] = None,
     device: Annotated[
-        str | None, _option("device", "auto (default), cpu, gpu, or such as CUDA0.")
+        str | None, setting("device", "auto (default), cpu, gpu, or such as CUDA0.")
     ] = None,
-    gpu_layers: Annotated[int | None, _option("gpu_layers", "For llama.cpp. Default: all.")] = None,
-    mmap: Annotated[bool | None, _option("mmap", "Map the weights, for llama.cpp.")] = None,
-    mlock: Annotated[bool | None, _option("mlock", "Keep the weights from being swapped.")] = None,
+    gpu_layers: Annotated[int | None, setting("gpu_layers", "For llama.cpp. Default: all.")] = None,
+    mmap: Annotated[bool | None, setting("mmap", "Map the weights, for llama.cpp.")] = None,
+    mlock: Annotated[bool | None, setting("mlock", "Keep the weights from being swapped.")] = None,
     experts: Annotated[
-        str | None, _option("experts", "A mixture's: device (default), host or disk.")
+        str | None, setting("experts", "A mixture's: device (default), host or disk.")
     ] = None,
     rpc: Annotated[
-        list[str] | None, _option("rpc", "An RPC server, as host:port. Repeatable.")
+        list[str] | None, setting("rpc", "An RPC server, as host:port. Repeatable.")
     ] = None,
-    draft: Annotated[str | None, _option("draft", "A smaller model that drafts, or mtp.")] = None,
+    draft: Annotated[str | None, setting("draft", "A smaller model that drafts, or mtp.")] = None,
     draft_tokens: Annotated[
-        int | None, _option("draft_tokens", "A fixed depth of drafts, or 0 for none.")
+        int | None, setting("draft_tokens", "A fixed depth of drafts, or 0 for none.")
     ] = None,
     prefix_cache_ram: Annotated[
-        str | None, _option("prefix_cache_ram", "Memory for evicted prompts.")
+        str | None, setting("prefix_cache_ram", "Memory for evicted prompts.")
     ] = None,
     prefix_cache_disk: Annotated[
-        str | None, _option("prefix_cache_disk", "Disk for prompts, or 0. Default: 10GB.")
+        str | None, setting("prefix_cache_disk", "Disk for prompts, or 0. Default: 10GB.")
     ] = None,
     adapter: Annotated[
         list[str] | None, typer.Option(metavar="NAME=SOURCE", help="A LoRA adapter. Repeatable.")
     ] = None,
     default_adapter: Annotated[
-        str | None, _option("default_adapter", "For requests that name none.")
+        str | None, setting("default_adapter", "For requests that name none.")
     ] = None,
-    fuse: Annotated[bool | None, _option("fuse", "Bake the only adapter in.")] = None,
+    fuse: Annotated[bool | None, setting("fuse", "Bake the only adapter in.")] = None,
     adapter_folder: Annotated[
-        list[Path] | None, _option("adapter_folders", "Clients may register adapters from here.")
+        list[Path] | None, setting("adapter_folders", "Clients may register adapters from here.")
     ] = None,
     memory_budget: Annotated[
-        str | None, _option("memory_budget", "Such as 12GB. Default: from the machine.")
+        str | None, setting("memory_budget", "Such as 12GB. Default: from the machine.")
     ] = None,
     idle_timeout: Annotated[
-        str | None, _option("idle_timeout", "Unload after this long unused, such as 10m.")
+        str | None, setting("idle_timeout", "Unload after this long unused, such as 10m.")
     ] = None,
     stall_timeout: Annotated[
-        str | None, _option("stall_timeout", "The longest step. Default: 5m.")
+        str | None, setting("stall_timeout", "The longest step. Default: 5m.")
     ] = None,
     preload: Annotated[
-        bool | None, _option("preload", "Load at the start (default), or on first use.")
+        bool | None, setting("preload", "Load at the start (default), or on first use.")
     ] = None,
 ) -> None:
     """Serve models over the OpenAI API. A model's flag applies to every model."""

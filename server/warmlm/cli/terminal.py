@@ -23,8 +23,12 @@ Host = Annotated[str, typer.Option(envvar="WARMLM_HOST")]
 Port = Annotated[int, typer.Option(envvar="WARMLM_PORT")]
 
 
+def setting(name: str, text: str) -> Any:
+    return typer.Option(envvar=f"WARMLM_{name.upper()}", help=text, show_default=False)
+
+
 def as_for_serve(name: str) -> Any:
-    return typer.Option(envvar=f"WARMLM_{name.upper()}", help="As for serve.")
+    return setting(name, "As for serve.")
 
 
 def has_terminal() -> bool:

@@ -34,8 +34,7 @@ class Blueprint:
         self._layout: Layout | None = None
         check_engine_name(settings.engine)
         self.source = parse_source(settings.source)
-        has_model = settings.draft not in (None, "mtp")
-        self.draft_source = parse_source(settings.draft or "") if has_model else None
+        self.draft_source = parse_source(settings.draft_source) if settings.draft_source else None
         try:
             self.adapters = Adapters(settings, self.source)
             self.check_fit(*self.adapters)

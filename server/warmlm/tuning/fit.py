@@ -125,8 +125,7 @@ def fit(settings: ModelSettings, memory_budget: int | None) -> Fit:
     engine = choose_engine(seen.card, settings, apple_silicon=on_apple_silicon())
     device, room = asyncio.run(Machine(memory_budget).device(engine, settings))
     check_device(device, engine, settings)
-    drafts = settings.draft not in (None, "mtp")
-    draft = preview(parse_source(settings.draft or "")).card if drafts else None
+    draft = preview(parse_source(settings.draft_source)).card if settings.draft_source else None
     own = Build(
         settings.source, Estimator(seen.card, engine, device, settings, draft), seen.disk_bytes
     )
