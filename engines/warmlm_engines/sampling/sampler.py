@@ -96,6 +96,16 @@ class Sampler:
             for token in prompt[max(0, len(prompt) - options.penalty_window) :]:
                 self._remember(token)
 
+    @property
+    def needs_whole_row(self) -> bool:
+        """False if the next pick follows from the best raw logits: one if greedy, or else top-k.
+
+        It can change from one token to the next.
+        """
+        options = self.options
+        adjusts = bool(self.offsets or self.repeated or self.remembers) or self.allowed is not None
+        return adjusts or options.top_logprobs is not None or not (self.greedy or options.top_k > 0)
+
     def draw(self, ahead: int = 0) -> float:
         """For the next token, or a later one. In (0, 1], so that no weightless token is reached."""
         while len(self._draws) <= ahead:
