@@ -40,6 +40,17 @@ class LoadError(Exception):
     """A model or an adapter cannot be loaded. The message is for the user."""
 
 
+class WriteError(LoadError):
+    """The disk is at fault, and not the model or the adapter."""
+
+    @classmethod
+    def of(cls, target: object, error: OSError, advice: str) -> "WriteError":
+        # numpy reports a short write without its cause.
+        cause = error.strerror or "No space left on device"
+        hint = "" if isinstance(error, TimeoutError) else f"; {advice}"
+        return cls(f"cannot write {target}: {cause}{hint}")
+
+
 @dataclass(frozen=True, slots=True)
 class Recipe:
     """The weights, and what is done to them as they load."""

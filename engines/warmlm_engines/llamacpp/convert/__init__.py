@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import gguf
-from filelock import FileLock
 
+from warmlm_engines.kept import kept
 from warmlm_engines.llamacpp.convert.architecture import read_architecture
 from warmlm_engines.llamacpp.convert.follower import write_follower
 from warmlm_engines.llamacpp.convert.fusing import write_fused
@@ -54,26 +54,13 @@ def converted_follower(follower: Follower, model: Recipe, home: Path) -> Path:
 
 def _kept(recipe: Recipe, kind: str, home: Path, write: Callable[[Path], None]) -> Path:
     target = home / "converted" / f"{_name(recipe)}-{kind}-v{_FORMAT_VERSION}.gguf"
-    if target.exists():
-        return target
-    partial = target.with_suffix(".partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_suffix(".lock")):
-            try:
-                if not target.exists():
-                    _log.info("converting once to GGUF (%s): %s", kind, target)
-                    write(partial)
-                    partial.rename(target)
-            finally:
-                partial.unlink(missing_ok=True)
-    except OSError as error:
-        # numpy reports a short write without its cause.
-        cause = error.strerror or "No space left on device"
-        raise LoadError(
-            f"cannot write {target}: {cause}; WARMLM_HOME says where it goes"
-        ) from error
-    return target
+
+    def announced(path: Path) -> None:
+        _log.info("converting once to GGUF (%s): %s", kind, target)
+        write(path)
+
+    adapter = recipe.fused and recipe.fused.deltas[0].a.file
+    return kept(target, announced, origin=(recipe.weights.path, adapter, kind))
 
 
 def export(order: ExportModel) -> None:

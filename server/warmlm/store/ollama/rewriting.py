@@ -8,14 +8,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from filelock import FileLock
-
 from warmlm.errors import SourceError
 from warmlm.settings import home
 from warmlm.store.disk import Folder
 from warmlm.store.gguf_header import ARRAY, STRING, TYPE_NAMES, read_raw_values
 from warmlm.store.ollama.layouts import moved
 from warmlm.units import size_text
+from warmlm_engines.kept import kept
+from warmlm_engines.protocol import WriteError
+from warmlm_engines.waiting import Activity, report
 from warmlm_engines.weights import Stored, Weights, conversion_stem
 
 # Part of each file's name. Raise it when the same blob would be written differently.
@@ -36,24 +37,17 @@ def rewritten(original: Weights, wanted: Weights) -> Path:
     status = original.path.stat()
     digest = hashlib.sha256(repr((status.st_size, status.st_mtime_ns)).encode()).hexdigest()[:12]
     name = f"{conversion_stem(original.path)}-{digest}-ollama-v{_FORMAT_VERSION}.gguf"
-    if (target := home() / "converted" / name).exists():
-        return target
-    partial = target.with_suffix(".partial")
+    target = home() / "converted" / name
+
+    def write(path: Path) -> None:
+        _announce(target, sum(tensor.size for tensor in wanted.tensors.values()))
+        with path.open("wb") as file:
+            _write(file, _values(original, wanted), wanted.tensors)
+
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_suffix(".lock")):
-            try:
-                if not target.exists():
-                    partial.unlink(missing_ok=True)
-                    _announce(target, sum(tensor.size for tensor in wanted.tensors.values()))
-                    with partial.open("wb") as file:
-                        _write(file, _values(original, wanted), wanted.tensors)
-                    partial.rename(target)
-            finally:
-                partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise SourceError(f"cannot write {target}: {error.strerror}") from error
-    return target
+        return kept(target, write, origin=original.path)
+    except WriteError as error:
+        raise SourceError(str(error)) from error
 
 
 def _announce(target: Path, size: int) -> None:
@@ -67,13 +61,13 @@ def _announce(target: Path, size: int) -> None:
 
 def _values(original: Weights, wanted: Weights) -> dict[str, bytes]:
     """What is unchanged keeps its bytes, and so its exact type."""
-    kept = {
+    same = {
         name: raw
         for key, raw in read_raw_values(original.path).items()
         if (name := moved(key, original.architecture, wanted.architecture)) in wanted.metadata
         if wanted.metadata[name] == original.metadata[key]
     }
-    values = {key: kept.get(key) or _packed(value) for key, value in wanted.metadata.items()}
+    values = {key: same.get(key) or _packed(value) for key, value in wanted.metadata.items()}
     values.pop("general.alignment", None)
     return values | _vocabulary(values, wanted) if _TOKENS in values else values
 
@@ -127,7 +121,9 @@ def _write(file: BinaryIO, values: Mapping[str, bytes], tensors: Mapping[str, St
         offset += tensor.size + -tensor.size % _ALIGNMENT
     for tensor in tensors.values():
         file.write(bytes(-file.tell() % _ALIGNMENT))
-        file.writelines(_data(tensor))
+        for data in _data(tensor):
+            report(Activity("copying it into llama.cpp's layout", file.tell()))
+            file.write(data)
     file.write(bytes(-file.tell() % _ALIGNMENT))
 
 
