@@ -1,4 +1,4 @@
-"""Print the table of what popular models get on a Mac by default, for docs/machine.md.
+"""Print the table of what popular models get on a Mac by default, for docs/large-models.md.
 
 .venv/bin/python scripts/mac_defaults.py
 """

@@ -1,4 +1,4 @@
-"""The pool in a program of your own, with no HTTP. See docs/python.md."""
+"""The pool in a program of your own, with no HTTP. See docs/reference/python.md."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence

@@ -33,7 +33,7 @@ FORMATS = {
     "Qwen3-4B": "qwen3",
     "Qwen/": "qwen-xml",
 }
-# Each is explained in docs/tools.md.
+# Each is explained in docs/testing.md.
 DISAGREEMENTS = {
     # Malformed or unusual calls, which our grammar never lets a model write.
     "deepseek/sglang-v4-self-closing-invoke",

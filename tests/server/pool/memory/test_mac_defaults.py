@@ -26,7 +26,7 @@ def sized(name, engine, room, **settings):
 def test_the_table_in_the_docs_is_what_the_code_chooses():
     script = [sys.executable, ROOT / "scripts" / "mac_defaults.py"]
     table = subprocess.check_output(script, text=True)
-    assert f"\n\n{table}\n" in (ROOT / "docs" / "machine.md").read_text()
+    assert f"\n\n{table}\n" in (ROOT / "docs" / "large-models.md").read_text()
 
 
 @pytest.mark.parametrize("engine", BITS)
