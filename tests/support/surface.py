@@ -125,6 +125,8 @@ def _own_names(module):
         elif isinstance(node, ast.Assign | ast.AnnAssign):
             target = node.targets[0] if isinstance(node, ast.Assign) else node.target
             names += [each.id for each in ast.walk(target) if isinstance(each, ast.Name)]
+        elif isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
+            names += _own_names(import_module(node.module))
     names += getattr(module, "__all__", [])
     return [name for name in dict.fromkeys(names) if not name.startswith("_")]
 
