@@ -61,6 +61,10 @@ class Descriptor:
         """Whether its backend is `Seeing`, with this projector."""
         return False
 
+    def encoder_faults(self, weights: Weights) -> Iterator[str]:
+        """What this encoder has that it cannot run, in words for the user."""
+        yield from ()
+
     def follower_faults(self, follower: Follower, model: Weights) -> Iterator[str]:
         """Why its backend cannot be `Foreseeing` with this follower, in words for the user."""
         yield f"{self.title} runs no such drafters"

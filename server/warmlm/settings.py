@@ -145,6 +145,7 @@ class ModelSettings(_Table):
     projector: str | None = Field(None, min_length=1)
     picture_tokens: int | None = Field(None, ge=16, le=16_384)
     prefix_cache_ram: Size | None = None
+    truncate: bool = False
     aliases: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     preload: bool = True
     pinned: bool = False

@@ -117,7 +117,7 @@ def make_tiny_model(folder, config):
     parsed = transformers.AutoConfig.for_model(**json.loads(json.dumps(config)))
     kind = "ImageTextToText" if "vision_config" in config else "CausalLM"
     module = getattr(transformers, f"AutoModelFor{kind}").from_config(parsed).float().eval()
-    packed = {name: _randomise(name, weight.data) for name, weight in module.named_parameters()}
+    packed = {name: randomise(name, weight.data) for name, weight in module.named_parameters()}
     module.save_pretrained(folder)
 
     gemma = config["model_type"].startswith("gemma")
@@ -128,7 +128,7 @@ def make_tiny_model(folder, config):
     return TinyModel(folder, config, module, {name: p for name, p in packed.items() if p})
 
 
-def _randomise(name, weight):
+def randomise(name, weight):
     """Weights large enough that every position and every norm leaves its mark on the logits."""
     if name.endswith("A_log"):
         # Slow decay, so that the recurrent state remembers far back.

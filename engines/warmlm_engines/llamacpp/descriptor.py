@@ -1,12 +1,15 @@
 """What the server knows of the engine `llamacpp`."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 from warmlm_engines.descriptor import Descriptor, ModelKind
+from warmlm_engines.encoder_layout import DECODERS
+from warmlm_engines.llamacpp.encoder_support import convertible_layout
 from warmlm_engines.llamacpp.followers.support import faults
 from warmlm_engines.llamacpp.memory import LlamaCppMemory
 from warmlm_engines.llamacpp.vision import smolvlm
-from warmlm_engines.protocol import Quantization
+from warmlm_engines.protocol import LoadError, Quantization
 from warmlm_engines.weights import Follower, Weights
 
 # ggml's switch for each, and what the build needs.
@@ -26,10 +29,20 @@ class LlamaCppDescriptor(Descriptor):
     memory_model = LlamaCppMemory
 
     def suitability(self, model: ModelKind, *, apple_silicon: bool) -> int:
+        if model.is_encoder and model.format == "safetensors":
+            # Another engine that is there can do as well.
+            return int(model.architecture != "mpnet" and find_spec("llama_cpp") is not None)
         return int(model.format in self.formats)
 
     def sees(self, projector: Weights) -> bool:
         return projector.is_gguf or projector.architecture in smolvlm.MODEL_TYPES
+
+    def encoder_faults(self, weights: Weights) -> Iterator[str]:
+        if not weights.is_gguf and weights.architecture not in DECODERS:
+            try:
+                convertible_layout(weights)
+            except LoadError as error:
+                yield str(error)
 
     def follower_faults(self, follower: Follower, model: Weights) -> Iterator[str]:
         return faults(follower, model)

@@ -1,11 +1,13 @@
 """A llama.cpp context that pools each sequence into a vector, or scores it."""
 
 import ctypes
+import logging
 from collections.abc import Sequence
 
 import llama_cpp
 import numpy as np
 
+from warmlm_engines.encoder_layout import DENSE
 from warmlm_engines.encoding import Item
 from warmlm_engines.llamacpp.context import context_params
 from warmlm_engines.llamacpp.library import Library
@@ -25,8 +27,11 @@ _TABLES = (
     ("token_embd.weight", "token_types.weight"),
     ("embeddings.word_embeddings.weight", "embeddings.token_type_embeddings.weight"),
 )
+_HEAD = {"cls.weight", "cls.output.weight"}
 # llama.cpp ends these rerankers with a softmax, whose first value is the probability of "yes".
 _GIVE_PROBABILITIES = ("qwen3", "qwen3vl")
+
+_log = logging.getLogger(__name__)
 
 
 class LlamaCppEncoder:
@@ -36,6 +41,8 @@ class LlamaCppEncoder:
         self._gives_logits = self._ranks and spec.weights.architecture not in _GIVE_PROBABILITIES
         self._width = 1 if self._ranks else llama_cpp.llama_model_n_embd_out(model)
         self._segments = _segment_tables(spec.weights) if self._ranks else None
+        self._dense = _dense_layers(spec.weights)
+        _warn_of_lost_layers(spec.weights)
 
         params = context_params(spec)
         # Attention that looks both ways needs all of an input in one pass. llama.cpp's trial pass
@@ -64,6 +71,9 @@ class LlamaCppEncoder:
             )
         pooled = (llama_cpp.llama_get_embeddings_seq(self._context, n) for n in range(len(items)))
         rows = np.array([values[: self._width] for values in pooled], np.float32)
+        for weight, bias, activation in self._dense:
+            rows = rows @ weight.T + bias
+            rows = np.tanh(rows) if activation == "tanh" else rows
         return np.exp(-np.logaddexp(0, -rows)) if self._gives_logits else rows
 
     def memory_use(self) -> MemoryUse | None:
@@ -86,6 +96,30 @@ class LlamaCppEncoder:
         rows = words[tokens]
         rows[np.concatenate([np.arange(len(i.tokens)) >= i.second for i in items])] += shift
         ctypes.memmove(batch.embd, rows.ctypes.data, rows.nbytes)
+
+
+def _dense_layers(weights: Weights) -> list[tuple[Floats, Floats | float, str]]:
+    """A checkpoint's. llama.cpp has a place for them in few architectures, and no activations."""
+    return [
+        (
+            read_rows(weights.tensors[f"dense.{n}.weight"]),
+            read_rows(bias).ravel() if (bias := weights.tensors.get(f"dense.{n}.bias")) else 0.0,
+            activation,
+        )
+        for n, activation in enumerate(weights.metadata.get(DENSE, ()))
+    ]
+
+
+def _warn_of_lost_layers(weights: Weights) -> None:
+    """llama.cpp's converter leaves these out."""
+    tensors, lost = weights.tensors, None
+    if weights.architecture == "gemma-embedding" and "dense_2.weight" not in tensors:
+        lost = "dense layers, so its vectors are"
+    elif weights.architecture == "bert" and {"cls.output.weight"} == tensors.keys() & _HEAD:
+        lost = "pooler, so its scores are"
+    if lost:
+        advice = "serve the checkpoint, or a build that is whole"
+        _log.warning("%s lacks the model's %s not the original's; %s", weights.path, lost, advice)
 
 
 def _segment_tables(weights: Weights) -> tuple[Floats, Floats] | None:

@@ -1,6 +1,5 @@
 """What the worker asks of this engine: its device, a tokenizer, and a loaded model."""
 
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +21,7 @@ from warmlm_engines.llamacpp.library import Library
 from warmlm_engines.llamacpp.timing import Timer
 from warmlm_engines.llamacpp.tokenizer import GgufTokenizer
 from warmlm_engines.lora.gguf_layout import GgufLayout
-from warmlm_engines.protocol import Device, ExportModel, LoadError, ModelSpec, Placement
+from warmlm_engines.protocol import Device, ExportModel, ModelSpec, Placement
 from warmlm_engines.tokenizer import Tokenizer
 from warmlm_engines.tokenizer.huggingface import JsonTokenizer
 from warmlm_engines.weights import Adapter
@@ -66,13 +65,7 @@ class LlamaCppEngine:
 
     def frame(self, spec: ModelSpec, tokenizer: Tokenizer) -> Frame:
         assert isinstance(tokenizer, GgufTokenizer | JsonTokenizer)
-        if spec.recipe.pooling != "rank":
-            return tokenizer.frame(pair=False)
-        if template := spec.weights.metadata.get("tokenizer.chat_template.rerank"):
-            if not (parts := re.fullmatch(r"(?s)(.*)\{query\}(.*)\{document\}(.*)", template)):
-                raise LoadError("its rerank template does not have {query} and then {document}")
-            return [tokenizer.encode(part) for part in parts.groups()]
-        return tokenizer.frame(pair=True)
+        return tokenizer.frame(pair=spec.recipe.pooling == "rank")
 
     def load_encoder(self, spec: ModelSpec) -> Encoder:
         return LlamaCppEncoder(self._library, self._model(spec), spec)

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from warmlm_engines.encoder_layout import family_of
+from warmlm_engines.llamacpp.encoder_support import ARCHITECTURES
 from warmlm_engines.llamacpp.followers.support import follower_pass
 from warmlm_engines.llamacpp.vision.shape import ProjectorShape, pass_tokens
 from warmlm_engines.memory_model import MemoryModel, Sizes
@@ -30,7 +32,8 @@ class LlamaCppMemory(MemoryModel):
         if not self.recipe.pooling:
             return super().working_bytes(self._widened(sizes))
         # Such a reranker is fed embeddings, from a table of our own.
-        is_fed_words = self.recipe.pooling == "rank" and not self._is_causal()
+        tables = (t for name, t in self.recipe.weights.tensors.items() if "token_type" in name)
+        is_fed_words = self.recipe.pooling == "rank" and any(t.shape[:-1] == (2,) for t in tables)
         words = 4 * self.footprint.vocabulary * self.footprint.width if is_fed_words else 0
         return super().working_bytes(_one_pass(sizes)) + words
 
@@ -75,7 +78,10 @@ class LlamaCppMemory(MemoryModel):
 
     def _is_causal(self) -> bool:
         weights = self.recipe.weights
-        return bool(weights.shape.get("attention.causal", weights.architecture != "bert"))
+        looks_both_ways = (
+            family_of(weights.metadata) or weights.architecture in ARCHITECTURES.values()
+        )
+        return bool(weights.shape.get("attention.causal", not looks_both_ways))
 
 
 def _one_pass(sizes: Sizes) -> Sizes:

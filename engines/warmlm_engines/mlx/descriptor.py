@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from warmlm_engines.descriptor import Descriptor, ModelKind
+from warmlm_engines.encoder_layout import read_encoder_layout
 from warmlm_engines.mlx.experts.layout import read_layout
 from warmlm_engines.mlx.memory import MlxMemory
 from warmlm_engines.mlx.vision.shape import read_shape
@@ -36,15 +37,25 @@ class MlxDescriptor(Descriptor):
     formats = ("mlx", "safetensors")
     own_format = "mlx"
     adapter_formats = ("mlx", "peft")
-    runs_encoders = False
     settings = frozenset({"group_size", "experts", "expert_cache"})
     quantizations = get_args(Quantization)
     kv_types = get_args(KvType)
     memory_model = MlxMemory
 
     def suitability(self, model: ModelKind, *, apple_silicon: bool) -> int:
-        is_at_home = apple_silicon and model.format == "safetensors" and not model.is_encoder
+        if model.is_encoder and model.format == "safetensors":
+            # llama.cpp wins the tie.
+            return int(find_spec("mlx_lm") is not None)
+        is_at_home = apple_silicon and model.format == "safetensors"
         return 2 if model.format == "mlx" or (is_at_home and _has(model.architecture)) else 0
+
+    def encoder_faults(self, weights: Weights) -> Iterator[str]:
+        if weights.metadata.get("quantization_config") and not weights.metadata.get("quantization"):
+            yield "a checkpoint with quantization_config"
+        try:
+            read_encoder_layout(weights)
+        except LoadError as error:
+            yield str(error)
 
     def sees(self, projector: Weights) -> bool:
         try:

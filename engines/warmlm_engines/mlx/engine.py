@@ -5,6 +5,7 @@ from importlib.util import find_spec
 
 from warmlm_engines.backend import Backend
 from warmlm_engines.clock import Clock
+from warmlm_engines.encoding import Encoder, Frame
 from warmlm_engines.lora.factors import read_factors
 from warmlm_engines.protocol import Device, ExportModel, LoadError, ModelSpec
 from warmlm_engines.tokenizer import Tokenizer
@@ -49,10 +50,23 @@ class MlxEngine:
         install_clock(model := load_weights(spec.recipe, spec.expert_bytes)[0], clock)
         return (backend := MlxBackend(model, spec)), backend
 
+    def frame(self, spec: ModelSpec, tokenizer: Tokenizer) -> Frame:
+        assert isinstance(tokenizer, JsonTokenizer)
+        return tokenizer.frame(pair=spec.recipe.pooling == "rank")
+
+    def load_encoder(self, spec: ModelSpec) -> Encoder:
+        from warmlm_engines.mlx.encoders.encoder import MlxEncoder
+        from warmlm_engines.mlx.loading import configure
+
+        configure(spec)
+        return MlxEncoder(spec.recipe)
+
     def read_adapter(self, spec: ModelSpec, adapter: Adapter) -> object:
         return read_factors(adapter)
 
     def export(self, order: ExportModel) -> None:
+        if order.recipe.pooling:
+            raise LoadError("an encoder is not converted for MLX, which serves it as it is")
         from warmlm_engines.mlx.loading import export
 
         export(order)

@@ -20,6 +20,8 @@ _SHORT_RUN = 8
 _CUDA_BATCH_BYTES = 500 * 10**6
 # On CUDA a matrix of up to this many quantised weights is unpacked for a prefill.
 MOST_DEQUANTISED = 2**27
+# An encoder's attention takes so many queries at a time.
+ENCODER_QUERIES = 512
 
 # The largest picture before it is resized: its bytes, Pillow's copy, and one resized along a side.
 _DECODED_BYTES = (3 + 4 + 2) * 4096**2
@@ -54,6 +56,8 @@ class MlxMemory(MemoryModel):
         return "disk" if is_sparse and self.recipe.quantize == "none" else None
 
     def kv_bytes(self, sizes: Sizes) -> int:
+        if self.recipe.pooling:
+            return 0
         footprint, cells = self.footprint, self.cells(sizes)
         # A window that is being prefilled holds the last chunk as well.
         window_cells = min(cells, footprint.window * sizes.slots + sizes.step_tokens)
@@ -67,6 +71,8 @@ class MlxMemory(MemoryModel):
 
     def working_bytes(self, sizes: Sizes) -> int:
         """Prefill makes no logits, and is over before the pass that does."""
+        if self.recipe.pooling:
+            return self._encoder_bytes(sizes.kv_tokens)
         footprint = self.footprint
         width = (12 + 3 * footprint.experts_used) * footprint.width
         activations = self._float_bytes * (6 * footprint.inner_width + width) * sizes.step_tokens
@@ -107,6 +113,12 @@ class MlxMemory(MemoryModel):
             return float(kind.removeprefix("turbo")) + 0.5
         per_group = 32 / self.kv_format.group_size
         return {"f16": 8 * self._float_bytes, "q8": 8 + per_group, "q4": 4 + per_group}[kind]
+
+    def _encoder_bytes(self, tokens: int) -> int:
+        """One layer in float32, with its matrices widened."""
+        width, inner = self.footprint.width, self.footprint.inner_width
+        scores = (3 * self.footprint.heads + 3) * min(tokens, ENCODER_QUERIES)
+        return 4 * (tokens * (12 * width + max(5 * inner, scores)) + 3 * width * inner)
 
     def _attention_bytes(self, sizes: Sizes) -> int:
         """Unless it is fused, attention stores a score for each head, query and key."""

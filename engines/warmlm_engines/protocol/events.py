@@ -73,6 +73,8 @@ class Refused:
     # The text of a token that the tokenizer has and the model lacks.
     foreign_token: str | None = None
     picture_fault: str | None = None
+    # Whether an encoder was given ids that may be another tokenizer's.
+    foreign_ids: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from queue import SimpleQueue
 from typing import NoReturn
 
 from warmlm_engines.backend import EncodingEngine
+from warmlm_engines.encoder_layout import RERANK_TEMPLATE
 from warmlm_engines.encoding import Item
 from warmlm_engines.protocol import (
     Cancel,
@@ -17,10 +18,17 @@ from warmlm_engines.protocol import (
     Step,
 )
 from warmlm_engines.scheduler.encoder_queue import EncoderQueue
+from warmlm_engines.tokenizer import Tokenizer
 from warmlm_engines.worker.encoder_intake import EncoderIntake
 from warmlm_engines.worker.memory_report import MemoryReport
 from warmlm_engines.worker.pipe import Pipe
 from warmlm_engines.worker.startup import start_engine, start_intake
+
+
+def open_intake(engine: EncodingEngine, tokenizer: Tokenizer, spec: ModelSpec) -> EncoderIntake:
+    if spec.recipe.pooling == "rank" and (template := spec.weights.metadata.get(RERANK_TEMPLATE)):
+        return EncoderIntake.from_template(tokenizer, template, spec.context)
+    return EncoderIntake(tokenizer, engine.frame(spec, tokenizer), spec.context)
 
 
 class EncoderWorker:
@@ -33,7 +41,7 @@ class EncoderWorker:
         if not isinstance(engine, EncodingEngine):
             raise LoadError(f"the engine {spec.engine} runs no models for embeddings or reranking")
         tokenizer = engine.tokenizer(spec)
-        intake = EncoderIntake(tokenizer, engine.frame(spec, tokenizer), spec.context)
+        intake = open_intake(engine, tokenizer, spec)
         self._pipe.send(Opened(tokenizer.vocabulary))
         start_intake(lambda: self._listen(intake))
         queue = EncoderQueue(encoder := engine.load_encoder(spec), spec)

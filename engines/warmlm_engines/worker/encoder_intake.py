@@ -1,24 +1,55 @@
 """An encoder's inputs to tokens, with what the model wants around them."""
 
+import re
+from collections.abc import Sequence
 from functools import cache
 from itertools import chain
 
 from warmlm_engines.encoding import Frame, Item
-from warmlm_engines.protocol import Accepted, Encode, Refused, TokenIds
+from warmlm_engines.protocol import Accepted, Encode, LoadError, Refused, Span, TokenIds
 from warmlm_engines.tokenizer import CHARACTERS_PER_TOKEN, Tokenizer
+from warmlm_engines.worker.own_ids import OwnIds
+
+_TEMPLATE = re.compile(r"(?s)(.*?)( ?)\{query\}(\n*)(.*?)( ?)\{document\}(\n*)(.*)")
 
 
 class EncoderIntake:
-    """Its texts are never searched for markers."""
+    """Its texts never become markers.
 
-    def __init__(self, tokenizer: Tokenizer, frame: Frame, context: int) -> None:
+    `margins` are what stands right before and after each text, and is tokenised with it.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        frame: Frame,
+        context: int,
+        margins: Sequence[tuple[str, str]] = (),
+    ) -> None:
         self._tokenizer, self._frame, self._context = tokenizer, frame, context
+        self._margins, self._own = margins, OwnIds(tokenizer, frame)
+        self._control = frozenset(tokenizer.added[text] for text in tokenizer.vocabulary.control)
+
+    @classmethod
+    def from_template(cls, tokenizer: Tokenizer, template: str, context: int) -> "EncoderIntake":
+        """For a reranker. A space joins the word after it, and a line break the sign before it."""
+        if not (parts := _TEMPLATE.fullmatch(template)):
+            raise LoadError("its rerank template does not have {query} and then {document}")
+        frame = [tokenizer.encode(part) for part in parts.group(1, 4, 7)]
+        return cls(tokenizer, frame, context, [(parts[2], parts[3]), (parts[5], parts[6])])
 
     def take(self, job: Encode) -> tuple[Accepted | Refused, list[Item]]:
+        ids = [given.ids for given in job.inputs if isinstance(given, TokenIds) and given.ids]
+        if ids and not self._own.are_own(ids):
+            return Refused(job.id, 0, foreign_ids=True), []
         items, encode = [], cache(self._encode)
         for place, given in enumerate(job.inputs):
-            parts = [self._bare(given)] if isinstance(given, TokenIds) else [*map(encode, given)]
-            item = Item(job, place, *self._framed([[*p] for p in parts], truncate=job.truncate))
+            if isinstance(given, TokenIds):
+                parts = [self._own.bare(given.ids)]
+            else:
+                margins = self._margins or [("", "")] * len(given)
+                parts = [[*encode(t.join(m))] for t, m in zip(given, margins, strict=True)]
+            item = Item(job, place, *self._framed(parts, truncate=job.truncate))
             if not 0 < len(item.tokens) <= self._context:
                 return Refused(job.id, len(item.tokens), place=place), []
             items.append(item)
@@ -27,17 +58,18 @@ class EncoderIntake:
     def _encode(self, text: str) -> list[int]:
         """Of a very long text, only enough to overflow the context."""
         size = CHARACTERS_PER_TOKEN * self._context
-        while len(tokens := self._tokenizer.encode_plain(text[:size])) < 2 * self._context:
+        while len(tokens := self._as_text(text[:size])) < 2 * self._context:
             if size >= len(text):
                 break
             size *= 2
         return tokens
 
-    def _bare(self, given: TokenIds) -> list[int]:
-        """Clients send ids with the frame or without."""
-        ids, before, after = list(given.ids), list(self._frame[0]), list(self._frame[-1])
-        ids = ids[len(before) :] if ids[: len(before)] == before else ids
-        return ids[: -len(after)] if after and ids[-len(after) :] == after else ids
+    def _as_text(self, text: str) -> list[int]:
+        """Outside a prompt, added tokens are ordinary text, such as ModernBERT's runs of spaces."""
+        if self._margins:
+            return self._tokenizer.encode_spans([Span(text, literal=True)])
+        tokens = self._tokenizer.encode(text)
+        return tokens if self._control.isdisjoint(tokens) else self._tokenizer.encode_plain(text)
 
     def _framed(self, parts: list[list[int]], *, truncate: bool) -> tuple[list[int], int]:
         if truncate:

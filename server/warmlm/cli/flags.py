@@ -67,6 +67,7 @@ LOADING_FLAGS = _table(
 SERVING_FLAGS = _table(
     queue=(int, "Requests that may wait. Default: 128."),
     default_adapter=(str, "For requests that name none."),
+    truncate=(bool, "Cut an input that is too long to embed or rerank."),
     idle_timeout=(str, "Unload after this long unused, such as 10m."),
     preload=(bool, "Load at the start (default), or on first use."),
 )

@@ -127,7 +127,9 @@ class Pool:
     def embed(
         self, texts: Iterable[str], *, model: str | None = None, truncate: bool = False
     ) -> list[list[float]]:
-        work = self._model_for("embeddings", model).embed(_listed(texts), None, truncate=truncate)
+        work = self._model_for("embeddings", model).embed(
+            _listed(texts), None, truncate=truncate or None
+        )
         return [list(floats(vector)) for vector in self._loop.run(work).vectors]
 
     def rerank(
@@ -140,7 +142,7 @@ class Pool:
     ) -> list[float]:
         """Each document's relevance from 0 to 1, in the order given."""
         (query,), chosen = _listed([query]), self._model_for("rerank", model)
-        work = chosen.rerank(query, _listed(documents), truncate=truncate)
+        work = chosen.rerank(query, _listed(documents), truncate=truncate or None)
         return [floats(vector)[0] for vector in self._loop.run(work).vectors]
 
     def load(self, model: str = "default") -> None:

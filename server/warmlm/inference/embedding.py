@@ -8,7 +8,18 @@ from dataclasses import dataclass
 
 from warmlm.errors import ContextOverflow, InvalidRequest, ModelUnavailable
 from warmlm.inference.model import OpenModel
+from warmlm.store.pooling import embedding_width
 from warmlm_engines.protocol import Accepted, Encode, Refused, TokenIds, Vector
+
+_FOREIGN_IDS = (
+    "input: these token ids cannot be taken for this model's own. Send text: with LangChain, "
+    "OpenAIEmbeddings(check_embedding_ctx_length=False). If they are this model's, send them with "
+    "its tokenizer's special tokens."
+)
+_TOO_LONG = (
+    'Shorten it, send "truncate": true, or give the model the setting truncate = true '
+    "(warmlm serve --truncate)."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,10 +37,10 @@ async def embed(
     model: OpenModel, given: Sequence[str | TokenIds], dimensions: int | None, *, truncate: bool
 ) -> Encoded:
     model.check_use("embeddings")
-    for each in given:
-        model.check_tokens(each.ids if isinstance(each, TokenIds) else (), "input")
-    width = model.card.weights.shape.get("embedding_length_out") or model.card.footprint.width
-    check_dimensions(dimensions, width)
+    highest = (max(each.ids, default=0) for each in given if isinstance(each, TokenIds))
+    if max(highest, default=0) >= model.vocabulary.size:
+        raise InvalidRequest(_FOREIGN_IDS, "input")
+    check_dimensions(dimensions, embedding_width(model.card.weights) or model.card.footprint.width)
     inputs = tuple(each if isinstance(each, TokenIds) else (each,) for each in given)
     return await _run(model, Encode(0, inputs, truncate, dimensions), "input")
 
@@ -59,10 +70,12 @@ async def _run(model: OpenModel, job: Encode, param: str) -> Encoded:
                     vectors[place] = values
                 case Accepted(prompt_tokens=tokens):
                     pass
+                case Refused(foreign_ids=True):
+                    raise InvalidRequest(_FOREIGN_IDS, param)
                 case Refused(prompt_tokens=0, place=place):
                     raise InvalidRequest(f"{param}[{place}] has no tokens.", f"{param}[{place}]")
                 case Refused(prompt_tokens=tokens, place=place):
                     beside = ", with the query" if param == "documents" else ""
-                    advice = f' or more{beside}. Shorten it, or send "truncate": true.'
+                    advice = f" or more{beside}. {_TOO_LONG}"
                     raise ContextOverflow(tokens, model.context, f"{param}[{place}]", advice)
     return Encoded(vectors, tokens)

@@ -67,13 +67,15 @@ class DerivedMember(Member):
         inputs: Sequence[str | TokenIds],
         dimensions: int | None,
         *,
-        truncate: bool,
+        truncate: bool | None,
         keep_alive: float | None = None,
     ) -> Encoded:
         await self.ask_for()
         return await self.base.embed(inputs, dimensions, truncate=truncate, keep_alive=keep_alive)
 
-    async def rerank(self, query: str, documents: Sequence[str], *, truncate: bool) -> Encoded:
+    async def rerank(
+        self, query: str, documents: Sequence[str], *, truncate: bool | None
+    ) -> Encoded:
         await self.ask_for()
         return await self.base.rerank(query, documents, truncate=truncate)
 

@@ -107,6 +107,8 @@ def _engine_faults(engine: Descriptor, card: ModelCard, settings: ModelSettings)
     if card.format not in engine.formats:
         able = _engines_that(lambda other: card.format in other.formats)
         yield f"{_FORMATS[card.format]} runs on the engine {able}, not {engine.name}"
+    for fault in engine.encoder_faults(card.weights) if card.pooling else ():
+        yield f"{engine.title} cannot run {fault}"
     given = set(settings.model_dump(exclude_defaults=True))
     if foreign := sorted(given & OPTIONAL_SETTINGS - engine.settings):
         able = _engines_that(lambda other: foreign[0] in other.settings)
@@ -140,6 +142,8 @@ def _model_faults(card: ModelCard, settings: ModelSettings) -> Iterator[str]:
     tensors, heads = card.weights.tensors, card.weights.shape.get("nextn_predict_layers")
     if card.pooling and (useless := given & _NOT_FOR_ENCODERS):
         yield f"a model for {card.use} takes no {min(useless)}"
+    if settings.truncate and not card.pooling:
+        yield "truncate is for a model that embeds or reranks; a prompt is never cut"
     if card.pooling and settings.projector_source:
         yield f"a model for {card.use} takes no projector"
     if settings.picture_tokens and not card.projector:

@@ -18,7 +18,7 @@ from warmlm.store.names import Names, change_names, read_names
 from warmlm.store.survey import survey
 
 # A member takes new values of these as it runs.
-_WITHOUT_A_LOAD = {"aliases", "preload", "pinned", "idle_timeout", "queue"}
+_WITHOUT_A_LOAD = {"aliases", "preload", "pinned", "idle_timeout", "queue", "truncate"}
 
 _log = logging.getLogger(__name__)
 

@@ -82,19 +82,24 @@ class LocalMember(Member):
         inputs: Sequence[str | TokenIds],
         dimensions: int | None,
         *,
-        truncate: bool,
+        truncate: bool | None,
         keep_alive: float | None = None,
     ) -> Encoded:
         async with self._lease(None, keep_alive) as (model, _):
-            encoded = await embed(model, inputs, dimensions, truncate=truncate)
+            encoded = await embed(model, inputs, dimensions, truncate=self._cuts(truncate))
         self._count_reply(encoded.tokens, 0)
         return encoded
 
-    async def rerank(self, query: str, documents: Sequence[str], *, truncate: bool) -> Encoded:
+    async def rerank(
+        self, query: str, documents: Sequence[str], *, truncate: bool | None
+    ) -> Encoded:
         async with self._lease(None) as (model, _):
-            encoded = await rerank(model, query, documents, truncate=truncate)
+            encoded = await rerank(model, query, documents, truncate=self._cuts(truncate))
         self._count_reply(encoded.tokens, 0)
         return encoded
+
+    def _cuts(self, asked: bool | None) -> bool:
+        return self.settings.truncate if asked is None else asked
 
     async def abilities(self) -> Abilities | None:
         if not (plan := await self._planner.expected()):

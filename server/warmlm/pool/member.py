@@ -66,12 +66,14 @@ class Member(ABC):
         inputs: Sequence[str | TokenIds],
         dimensions: int | None,
         *,
-        truncate: bool,
+        truncate: bool | None,
         keep_alive: float | None = None,
     ) -> Encoded: ...
 
     @abstractmethod
-    async def rerank(self, query: str, documents: Sequence[str], *, truncate: bool) -> Encoded: ...
+    async def rerank(
+        self, query: str, documents: Sequence[str], *, truncate: bool | None
+    ) -> Encoded: ...
 
     @abstractmethod
     async def abilities(self) -> Abilities | None:

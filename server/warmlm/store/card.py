@@ -15,7 +15,7 @@ from warmlm.store.gguf_header import Outline, read_gguf_header
 from warmlm.store.json_file import read_json
 from warmlm.store.listing import quantization_in, split_parts
 from warmlm.store.pairing import projector_beside
-from warmlm.store.pooling import is_used, longest_input, read_pooling
+from warmlm.store.pooling import longest_input, read_encoder, read_pooling
 from warmlm.store.projector import checkpoint_projector
 from warmlm.store.role import Role, checkpoint_role, gguf_role, with_article
 from warmlm.store.safetensors_header import read_safetensors_header
@@ -156,9 +156,8 @@ def _checkpoint_card(folder: Path) -> ModelCard:
         if serves_text(name) and not name.endswith("rotary_emb.inv_freq")
         if not (tied and module_name(name) == "lm_head.weight")
     }
-    if pooling := read_pooling(Weights(folder, config, tensors)):
-        tensors = {name: tensor for name, tensor in tensors.items() if is_used(name, pooling)}
-    weights = Weights(folder, config, tensors)
+    template = _checkpoint_template(folder)
+    weights, pooling = read_encoder(Weights(folder, config, tensors), template)
     packing = weights.shape.get("quantization") or weights.shape.get("quantization_config") or {}
     method = f"{packing['bits']}-bit" if "bits" in packing else packing.get("quant_method")
     generation = folder / "generation_config.json"
@@ -167,9 +166,9 @@ def _checkpoint_card(folder: Path) -> ModelCard:
         weights,
         format="mlx" if config.get("quantization") else "safetensors",
         quantized=bool(packing),
-        precision=method or commonest_type(tensors),
+        precision=method or commonest_type(weights.tensors),
         footprint=read_footprint(weights),
-        chat_template=_checkpoint_template(folder),
+        chat_template=template,
         sampling=sampling,
         stated_sampling=stated_sampling,
         presets=Presets(context=longest_input(weights)),

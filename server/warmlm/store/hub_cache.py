@@ -39,9 +39,16 @@ class Cached:
         if not metadata:
             is_named = repository.quantization or self.selection.quantization == PREFERRED[0]
             return bool(is_named) and not self.selection.is_fallback
+        has_dense = any("_Dense/model" in file for file in metadata)
+        if "modules.json" in metadata and not has_dense and _lists_dense(self.snapshot):
+            return False
         absent = self.snapshot.parents[1] / KNOWN_ABSENT / self.snapshot.name
         known = (file in metadata or (absent / file).exists() for file in OPTIONAL)
         return ADAPTER_CONFIG in metadata or all(known)
+
+
+def _lists_dense(snapshot: Path) -> bool:
+    return b"_Dense" in (snapshot / "modules.json").read_bytes()
 
 
 def caches() -> list[Path]:

@@ -30,6 +30,7 @@ OPTIONAL = (
 )
 # Only for a model that sees. One that was cached without them is whole, and serves text.
 _FOR_PICTURES = ("preprocessor_config.json", "processor_config.json")
+_DENSE_LAYER = re.compile(r"\d+_Dense/(?:config\.json|model\.safetensors)")
 _CHECKPOINT_WEIGHTS = re.compile(r"model[^/]*\.safetensors")
 
 
@@ -126,6 +127,7 @@ def _checkpoint(files: Listing, shards: list[str]) -> Selection:
     counted_from_zero = any(int(part[2]) == 0 for shard in shards if (part := PART.match(shard)))
     expected = shards if counted_from_zero else split_parts(shards[0])
     optional = [file for file in OPTIONAL if file in files]
+    optional += [file for file in files.names if _DENSE_LAYER.fullmatch(file)]
     for_pictures = [file for file in _FOR_PICTURES if file in files]
     if for_pictures and files.mentions("config.json", b'"vision_config"'):
         optional += for_pictures

@@ -29,6 +29,7 @@ from warmlm.inference.options import RequestOptions
 from warmlm.json_object import Json
 from warmlm.pictures.omission import without_pictures
 from warmlm.pool.adapters import AdapterRegistry
+from warmlm.pool.blocking import off_loop
 from warmlm.pool.member import Member
 from warmlm.pool.status import State, Status
 from warmlm.settings import ModelSettings
@@ -154,7 +155,7 @@ class UpstreamMember(Member):
         inputs: Sequence[str | TokenIds],
         dimensions: int | None,
         *,
-        truncate: bool,
+        truncate: bool | None,
         keep_alive: float | None = None,
     ) -> Encoded:
         def read(entry: Json) -> list[float]:
@@ -166,7 +167,9 @@ class UpstreamMember(Member):
         body = {"input": [each if isinstance(each, str) else each.ids for each in inputs]}
         return await self._encode("/embeddings", body, len(inputs), read, truncate)
 
-    async def rerank(self, query: str, documents: Sequence[str], *, truncate: bool) -> Encoded:
+    async def rerank(
+        self, query: str, documents: Sequence[str], *, truncate: bool | None
+    ) -> Encoded:
         body, count = {"query": query, "documents": documents}, len(documents)
         return await self._encode(
             "/rerank", body, count, lambda e: [e["relevance_score"]], truncate
@@ -208,19 +211,21 @@ class UpstreamMember(Member):
         yield summary
 
     async def _encode(
-        self, path: str, body: Json, count: int, read: Callable[[Json], list[float]], truncate: bool
+        self,
+        path: str,
+        body: Json,
+        count: int,
+        read: Callable[[Json], list[float]],
+        truncate: bool | None,
     ) -> Encoded:
         if truncate:
             raise InvalidRequest("truncate is not supported on a remote model.", "truncate")
         with self._understood():
-            reply = await self._ask(path, body)
-            entries = sorted(reply.get("data") or reply["results"], key=lambda e: e["index"])
-            vectors = [array("f", read(entry)).tobytes() for entry in entries]
-            if len(vectors) != count:
-                raise ValueError("some inputs have no result")
-            tokens = int((reply.get("usage") or {}).get("total_tokens", 0))
-        self.tally.count_reply(tokens, 0)
-        return Encoded(vectors, tokens)
+            async with self._post(path, body) as reply:
+                text = await reply.aread()
+            encoded = await off_loop(lambda: _encoded(text, count, read))
+        self.tally.count_reply(encoded.tokens, 0)
+        return encoded
 
     async def _ask(self, path: str, body: Json) -> Any:
         async with self._post(path, body) as reply:
@@ -272,3 +277,13 @@ class UpstreamMember(Member):
         self._state, self._error = "failed", reason
         self.tally.failures += 1
         return ModelUnavailable(f"{self.name}: {reason}")
+
+
+def _encoded(text: bytes, count: int, read: Callable[[Json], list[float]]) -> Encoded:
+    # Only while the parser is in a hook of ours can the event loop's thread take a turn.
+    reply = json.loads(text, object_hook=lambda entry: entry)
+    entries = sorted(reply.get("data") or reply["results"], key=lambda entry: entry["index"])
+    if len(entries) != count:
+        raise ValueError("some inputs have no result")
+    vectors = [array("f", read(entry)).tobytes() for entry in entries]
+    return Encoded(vectors, int((reply.get("usage") or {}).get("total_tokens", 0)))

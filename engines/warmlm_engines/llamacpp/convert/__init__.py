@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gguf
 
+from warmlm_engines.encoder_layout import DENSE, RERANK_TEMPLATE
 from warmlm_engines.kept import kept
 from warmlm_engines.llamacpp.convert.architecture import read_architecture
 from warmlm_engines.llamacpp.convert.follower import write_follower
@@ -28,7 +29,10 @@ def converted(recipe: Recipe, home: Path) -> Path:
     """The file for the model as it is now, which is written if it is not there."""
     if recipe.weights.is_gguf and not recipe.fused:
         return recipe.weights.path
-    kind = "fused" if recipe.weights.is_gguf else recipe.quantize
+    kind: str = "fused" if recipe.weights.is_gguf else recipe.quantize
+    if RERANK_TEMPLATE in recipe.weights.metadata:
+        # The same files may have been converted as a chat model's.
+        kind += "_rerank"
     return _kept(recipe, kind, home, lambda path: _write(recipe, path))
 
 
@@ -68,6 +72,8 @@ def export(order: ExportModel) -> None:
     weights = order.recipe.weights
     if not weights.is_gguf:
         read_architecture(weights)
+        if weights.metadata.get(DENSE):
+            raise LoadError("its Dense layers cannot be written to GGUF; serve it as it is")
         if not can_be_reproduced(weights.path):
             raise LoadError(
                 "this tokenizer cannot be written to GGUF (SmolLM's, Llama 3's, Qwen's and uncased "

@@ -12,25 +12,27 @@ from typing import Any
 import gguf
 import numpy as np
 
+from warmlm_engines.encoder_layout import RERANK_TEMPLATE, EncoderLayout, family_of
+from warmlm_engines.llamacpp.encoder_support import ARCHITECTURES, convertible_layout
 from warmlm_engines.llamacpp.vision import smolvlm
 from warmlm_engines.protocol import LoadError
 from warmlm_engines.sampling import Floats
 from warmlm_engines.weights import Weights
 
 _KINDS = {
-    "bert": gguf.MODEL_ARCH.BERT,
     "llama": gguf.MODEL_ARCH.LLAMA,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
 }
-_BERT_HEAD = {"pooler.dense": "cls", "classifier": "cls.output"}
+_BY_NAME = {name: kind for kind, name in gguf.MODEL_ARCH_NAMES.items()}
 
 
 class CannotConvert(LoadError):
     def __init__(self, what: str) -> None:
         super().__init__(
             f"{what} cannot be converted for llama.cpp (unquantised Llama, Qwen2, Qwen3, SmolVLM "
-            "and BERT can); use a GGUF build of this model, such as org/name-GGUF:Q4_K_M"
+            "and most encoders can); use a GGUF build of this model, such as "
+            "org/name-GGUF:Q4_K_M"
         )
 
 
@@ -74,6 +76,9 @@ class Architecture:
         writer.add_layer_norm_rms_eps(self.config["rms_norm_eps"])
         writer.add_rope_dimension_count(self.head_size)
         writer.add_rope_freq_base(self.rope["rope_theta"])
+        if template := self.config.get(RERANK_TEMPLATE):
+            writer.add_string(RERANK_TEMPLATE, template)
+            writer.add_classifier_output_labels(["yes", "no"])
         if self.rope["rope_type"] in {"linear", "yarn"}:
             writer.add_rope_scaling_type(gguf.RopeScalingType(self.rope["rope_type"]))
             writer.add_rope_scaling_factor(self.rope["factor"])
@@ -92,34 +97,58 @@ class Architecture:
         return np.asarray(1 / speeds, np.float32)
 
 
-class _Bert(Architecture):
+@dataclass(frozen=True)
+class EncoderArchitecture(Architecture):
+    layout: EncoderLayout
+
     def tensor_name(self, source: str) -> str | None:
-        name = source.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
-        module, _, kind = name.rpartition(".")
-        return f"{_BERT_HEAD[module]}.{kind}" if module in _BERT_HEAD else super().tensor_name(name)
+        return self.layout.names[source]
 
     def _describe_family(self, writer: gguf.GGUFWriter) -> None:
-        writer.add_layer_norm_eps(self.config.get("layer_norm_eps", 1e-12))
+        layout = self.layout
         writer.add_causal_attention(False)
-        writer.add_token_type_count(self.config.get("type_vocab_size", 2))
+        if layout.family == "gemma":
+            writer.add_layer_norm_rms_eps(layout.epsilon)
+        else:
+            writer.add_layer_norm_eps(layout.epsilon)
+        if layout.family in ("bert", "nomic"):
+            writer.add_token_type_count(self.config.get("type_vocab_size", 2))
+        thetas = dict(zip(map(bool, layout.radii), layout.thetas, strict=True))
+        if theta := thetas.get(False):
+            writer.add_rope_freq_base(theta)
+        if layout.family in ("gemma", "modernbert"):
+            writer.add_sliding_window(2 * max(layout.radii))
+            writer.add_sliding_window_pattern(list(map(bool, layout.radii)))
+            writer.add_rope_freq_base_swa(thetas.get(True, 0))
+        if layout.family == "modernbert":
+            pooling, activation = layout.classifier
+            writer.add_string(f"{self.name}.hidden_activation", layout.activation)
+            writer.add_string(f"{self.name}.classifier.activation", activation)
+            kind = gguf.PoolingType[pooling.upper()]
+            writer.add_uint32(f"{self.name}.classifier.pooling_type", kind.value)
 
 
 def read_architecture(weights: Weights) -> Architecture:
     config = weights.metadata
     if weights.architecture in smolvlm.MODEL_TYPES:
         config = {**config, **smolvlm.TEXT_DEFAULTS, **config["text_config"]}
-    if config.get("model_type") not in _KINDS:
+    if config.get("model_type") not in _KINDS and not family_of(config):
         raise CannotConvert(f"the architecture {config.get('model_type')!r}")
     for key in ("quantization", "quantization_config", "use_sliding_window"):
         if config.get(key):
             raise CannotConvert(f"a checkpoint with {key}")
-    is_bert = config["model_type"] == "bert"
-    if config.get("hidden_act") not in (None, "gelu" if is_bert else "silu"):
+    if family_of(config):
+        try:
+            layout = convertible_layout(weights)
+        except LoadError as error:
+            raise CannotConvert(str(error)) from error
+        return EncoderArchitecture(
+            _BY_NAME[ARCHITECTURES[layout.family]], layout.config, {}, layout
+        )
+    if config.get("hidden_act") not in (None, "silu"):
         raise CannotConvert(f"the activation {config['hidden_act']!r}")
-    if is_bert:
-        if config.get("position_embedding_type", "absolute") != "absolute":
-            raise CannotConvert("BERT with relative positions")
-        return _Bert(_KINDS["bert"], config, {})
+    if config.get("is_causal") is False or config.get("use_bidirectional_attention"):
+        raise CannotConvert("a decoder whose attention looks both ways")
 
     # transformers 5 writes rope_parameters; earlier versions wrote rope_theta and rope_scaling.
     given = dict(config.get("rope_scaling") or config.get("rope_parameters") or {})

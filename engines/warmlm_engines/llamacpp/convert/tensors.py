@@ -2,19 +2,27 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
-from warmlm_engines.llamacpp.convert.architecture import Architecture, CannotConvert
+from warmlm_engines.encoder_layout import RERANK_TEMPLATE
+from warmlm_engines.encoder_names import is_dense
+from warmlm_engines.llamacpp.convert.architecture import (
+    Architecture,
+    CannotConvert,
+    EncoderArchitecture,
+)
 from warmlm_engines.lora.factors import Factors
 from warmlm_engines.lora.gguf_layout import interleaved
 from warmlm_engines.protocol import Quantization
+from warmlm_engines.sampling import Floats
 from warmlm_engines.tensor_data import ROWS_AT_ONCE, read_rows
-from warmlm_engines.weights import Stored, Weights
+from warmlm_engines.tokenizer.answers import yes_and_no
+from warmlm_engines.weights import Stored, Weights, module_name
 
 _FLOATS = {"F32": Type.F32, "F16": Type.F16, "BF16": Type.BF16}
 _QUANTIZED = {"q8": Type.Q8_0, "q4": Type.Q4_0}
@@ -51,14 +59,19 @@ class Tensor:
 def plan_tensors(
     weights: Weights, architecture: Architecture, quantization: Quantization
 ) -> list[Tensor]:
-    tensors = []
+    tensors, ranks = [], RERANK_TEMPLATE in weights.metadata
     for source, stored in weights.tensors.items():
+        if is_dense(source) or (ranks and source in ("score.weight", "lm_head.weight")):
+            continue
         name = architecture.tensor_name(source)
         if name is None or stored.type not in _FLOATS:
             raise CannotConvert(f"the tensor {source} of type {stored.type}")
         target = _target(name, stored.shape, _FLOATS[stored.type], quantization)
         rotated = architecture.name == "llama" and (".attn_q." in name or ".attn_k." in name)
-        tensors.append(Tensor(name, stored, target, architecture.head_size if rotated else 0))
+        own = _restated(name, stored, architecture)
+        tensors.append(Tensor(name, own, target, architecture.head_size if rotated else 0))
+    if ranks:
+        tensors.append(Tensor("cls.output.weight", _verdicts(weights), Type.F32))
     if (divisors := architecture.rope_divisors()) is not None:
         tensors.append(Tensor("rope_freqs.weight", divisors, Type.F32))
     return tensors
@@ -77,6 +90,27 @@ def write_tensors(
             writer.write_tensor_data(tensor.encode(fused.get(tensor.name)))
     finally:
         writer.close()
+
+
+def _restated(name: str, stored: Stored, architecture: Architecture) -> Stored | Floats:
+    if not isinstance(architecture, EncoderArchitecture):
+        return stored
+    if name == "position_embd.weight":
+        rows, skipped = stored.shape[0], architecture.layout.first_position
+        offset = stored.offset + stored.size // rows * skipped
+        return replace(stored, offset=offset, shape=(rows - skipped, *stored.shape[1:]))
+    if architecture.layout.family == "gemma" and name.endswith("norm.weight"):
+        return read_rows(stored).ravel() + 1
+    return stored
+
+
+def _verdicts(weights: Weights) -> Floats:
+    """The rows for "yes" and "no", over which llama.cpp takes a softmax."""
+    tensors = {module_name(name): tensor for name, tensor in weights.tensors.items()}
+    if score := tensors.get("score.weight"):
+        return np.pad(read_rows(score), ((0, 1), (0, 0)))
+    head = tensors.get("lm_head.weight") or tensors["embed_tokens.weight"]
+    return np.concatenate([read_rows(head, token, 1) for token in yes_and_no(weights.path)])
 
 
 def _target(name: str, shape: tuple[int, ...], stored: Type, quantization: Quantization) -> Type:

@@ -13,6 +13,7 @@ from warmlm.api.ollama.fields import RunFields
 from warmlm.api.ollama.names import find
 from warmlm.api.ollama.writer import nanoseconds
 from warmlm.api.wire.base import ONE_OR_MORE, Many, json_response
+from warmlm.api.wire.long_reply import ending_in_list
 from warmlm.errors import InvalidRequest
 from warmlm.inference.embedding import Encoded, floats
 from warmlm.pool import ModelPool
@@ -29,7 +30,7 @@ class OllamaEmbed(RunFields):
 
 class OllamaEmbeddings(RunFields):
     prompt: str = ""
-    truncate: bool = False
+    truncate: bool | None = None
 
 
 def embedding_routes(pool: ModelPool) -> APIRouter:
@@ -53,17 +54,17 @@ def embedding_routes(pool: ModelPool) -> APIRouter:
         encoded = await _encode(
             request, model, body.input, body.dimensions or None, truncate, body.keep_alive
         )
-        reply = {"model": body.asked, "embeddings": list(map(floats, encoded.vectors))}
         if not body.input:
-            return json_response(reply)
+            return json_response({"model": body.asked, "embeddings": []})
         total = time.perf_counter() - arrived
         loading = model.tally.load_seconds if model.tally.load_count > loads else None
-        figures = {
+        head = {
+            "model": body.asked,
             "total_duration": nanoseconds(total),
             "load_duration": nanoseconds(min(total, loading or 0)),
             "prompt_eval_count": encoded.tokens,
         }
-        return json_response(reply | figures)
+        return ending_in_list(head, "embeddings", map(floats, encoded.vectors))
 
     @routes.post("/embeddings")
     async def embed_one(request: Request) -> Response:
@@ -80,7 +81,7 @@ async def _encode(
     model: Member,
     texts: list[str],
     dimensions: int | None,
-    truncate: bool,
+    truncate: bool | None,
     keep_alive: float | None,
 ) -> Encoded:
     """With no texts, the model is only loaded."""

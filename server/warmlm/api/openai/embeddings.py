@@ -13,6 +13,7 @@ from warmlm.api.http.access_log import record_of
 from warmlm.api.http.streaming import while_connected
 from warmlm.api.openai.prompts import Prompts
 from warmlm.api.wire.base import Many, Wire, json_response, string_as
+from warmlm.api.wire.long_reply import ending_in_list
 from warmlm.inference.embedding import Encoded, floats
 from warmlm.json_object import Json
 from warmlm.pool import ModelPool
@@ -29,7 +30,7 @@ class _EncodingFields(Wire):
     }
 
     model: str | None = None
-    truncate: bool = Field(False, validation_alias=AliasChoices("truncate", "truncation"))
+    truncate: bool | None = Field(None, validation_alias=AliasChoices("truncate", "truncation"))
 
     async def route(self, pool: ModelPool, use: Use) -> Member:
         await pool.refresh(self.model or "default")
@@ -63,16 +64,16 @@ def embedding_routes(pool: ModelPool) -> APIRouter:
         work = model.embed(body.input, body.dimensions, truncate=body.truncate)
         encoded = await _awaited(request, model, work)
         write = floats if body.encoding_format == "float" else base64.b64encode
-        data = [
+        data = (
             {"object": "embedding", "index": index, "embedding": write(vector)}
             for index, vector in enumerate(encoded.vectors)
-        ]
-        return json_response(
-            {"object": "list", "model": model.name, "data": data} | _usage(encoded)
         )
+        head = {"object": "list", "model": model.name, **_usage(encoded)}
+        return ending_in_list(head, "data", data)
 
     @routes.post("/v1/rerank")
-    # Where Cohere's SDK sends it.
+    # Where clients of llama-server and vLLM send it, and where Cohere's SDK does.
+    @routes.post("/rerank", include_in_schema=False)
     @routes.post("/v2/rerank", include_in_schema=False)
     async def rerank_documents(request: Request) -> Response:
         body = await RerankRequest.read(request)

@@ -13,6 +13,7 @@ from warmlm.store.footprint.layers import (
     matrix_state,
     summed,
 )
+from warmlm_engines.encoder_layout import usual_config
 from warmlm_engines.memory_model import FULL_ATTENTION, Footprint
 from warmlm_engines.weights import Weights
 
@@ -48,7 +49,7 @@ _LISTS = ("hybrid_override_pattern", "layers_block_type", "layer_types", "slidin
 
 def checkpoint_footprint(weights: Weights) -> Footprint:
     architecture = weights.shape.get("model_type", "").removesuffix("_text")
-    config = Counts(_UNSAID.get(architecture, {}) | Counts(weights.shape).values)
+    config = Counts(_UNSAID.get(architecture, {}) | Counts(usual_config(weights.shape)).values)
     count = config.layers("num_hidden_layers") or len(_named_layers(config))
     shared = min(count, config.most("num_kv_shared_layers"))
     layers = [_layer(config, architecture, n, count) for n in range(count - shared)]
