@@ -37,38 +37,38 @@ class Endpoint:
         return min(32_000, self.context // 4)
 
 
-def _json(value: object) -> str:
+def literal(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def _exports(variables: Mapping[str, object]) -> str:
+def exports(variables: Mapping[str, object]) -> str:
     return "\n".join(f"export {name}={shlex.quote(str(v))}" for name, v in variables.items())
 
 
-def _access(at: Endpoint) -> str:
-    return f"base_url={_json(at.v1)}, api_key={_json(at.any_key)}"
+def access(at: Endpoint) -> str:
+    return f"base_url={literal(at.v1)}, api_key={literal(at.any_key)}"
 
 
 def _openai(at: Endpoint) -> Pieces:
-    text = f"from openai import OpenAI\n\nclient = OpenAI({_access(at)})\n"
+    text = f"from openai import OpenAI\n\nclient = OpenAI({access(at)})\n"
     return [("In Python", text + _name_in_python(at))]
 
 
 def _anthropic(at: Endpoint) -> Pieces:
-    access = f"base_url={_json(at.url)}, api_key={_json(at.any_key)}"
+    access = f"base_url={literal(at.url)}, api_key={literal(at.any_key)}"
     text = f"from anthropic import Anthropic\n\nclient = Anthropic({access})\n"
     return [("In Python", text + _name_in_python(at))]
 
 
 def _name_in_python(at: Endpoint) -> str:
-    return f"model = {_json(at.model)}  # {at.context} tokens of context"
+    return f"model = {literal(at.model)}  # {at.context} tokens of context"
 
 
 def _openai_node(at: Endpoint) -> Pieces:
     text = f"""import OpenAI from "openai";
 
-const client = new OpenAI({{ baseURL: {_json(at.v1)}, apiKey: {_json(at.any_key)} }});
-const model = {_json(at.model)}; // {at.context} tokens of context"""
+const client = new OpenAI({{ baseURL: {literal(at.v1)}, apiKey: {literal(at.any_key)} }});
+const model = {literal(at.model)}; // {at.context} tokens of context"""
     return [("In JavaScript", text)]
 
 
@@ -77,8 +77,8 @@ def _pydantic_ai(at: Endpoint) -> Pieces:
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-provider = OpenAIProvider({_access(at)})
-model = OpenAIChatModel({_json(at.model)}, provider=provider)  # {at.context} tokens of context
+provider = OpenAIProvider({access(at)})
+model = OpenAIChatModel({literal(at.model)}, provider=provider)  # {at.context} tokens of context
 agent = Agent(model)"""
     return [("In Python", text)]
 
@@ -87,8 +87,8 @@ def _langchain(at: Endpoint) -> Pieces:
     text = f"""from langchain_openai import ChatOpenAI
 
 model = ChatOpenAI(
-    model={_json(at.model)},
-    {_access(at)},
+    model={literal(at.model)},
+    {access(at)},
     profile={{"max_input_tokens": {at.context}}},
 )"""
     return [("In Python", text)]
@@ -111,7 +111,7 @@ def codex_provider(at: Endpoint) -> Json:
 
 def _codex(at: Endpoint) -> Pieces:
     top, provider = (
-        "\n".join(f"{key} = {_json(value)}" for key, value in table.items())
+        "\n".join(f"{key} = {literal(value)}" for key, value in table.items())
         for table in (codex_settings(at), codex_provider(at))
     )
     text = f"{top}\n\n[model_providers.warmlm]\n{provider}"
@@ -132,7 +132,7 @@ def opencode_settings(at: Endpoint) -> Json:
 
 
 def _opencode(at: Endpoint) -> Pieces:
-    return [("In ~/.config/opencode/opencode.json", _json(opencode_settings(at)))]
+    return [("In ~/.config/opencode/opencode.json", literal(opencode_settings(at)))]
 
 
 def claude_variables(at: Endpoint) -> dict[str, str]:
@@ -148,16 +148,16 @@ def claude_variables(at: Endpoint) -> dict[str, str]:
 
 
 def _claude_code(at: Endpoint) -> Pieces:
-    return [("In the shell that starts claude", _exports(claude_variables(at)))]
+    return [("In the shell that starts claude", exports(claude_variables(at)))]
 
 
 def _continue(at: Endpoint) -> Pieces:
     text = f"""models:
-  - name: {_json(at.model)}
+  - name: {literal(at.model)}
     provider: openai
-    model: {_json(at.model)}
-    apiBase: {_json(at.v1)}
-    apiKey: {_json(at.any_key)}
+    model: {literal(at.model)}
+    apiBase: {literal(at.v1)}
+    apiKey: {literal(at.any_key)}
     roles: [chat, edit, apply]
     capabilities: [tool_use{", image_input" * at.vision}]
     defaultCompletionOptions:
@@ -176,7 +176,7 @@ def _zed(at: Endpoint) -> Pieces:
     model = {"name": at.model, "max_tokens": at.context, "capabilities": can}
     provider = {"warmlm": {"api_url": at.v1, "available_models": [model]}}
     place = f"In Zed's settings.json; when its agent settings ask for a key, give {at.any_key}"
-    return [(place, _json({"language_models": {"openai_compatible": provider}}))]
+    return [(place, literal({"language_models": {"openai_compatible": provider}}))]
 
 
 def aider_metadata(at: Endpoint) -> Json:
@@ -190,8 +190,8 @@ def _aider(at: Endpoint) -> Pieces:
     name = f"openai/{at.model}"
     settings = {"model": name, "openai-api-base": at.v1, "openai-api-key": at.any_key}
     return [
-        ("In ~/.aider.conf.yml", "\n".join(f"{k}: {_json(v)}" for k, v in settings.items())),
-        ("In ~/.aider.model.metadata.json", _json(aider_metadata(at))),
+        ("In ~/.aider.conf.yml", "\n".join(f"{k}: {literal(v)}" for k, v in settings.items())),
+        ("In ~/.aider.model.metadata.json", literal(aider_metadata(at))),
     ]
 
 
@@ -201,7 +201,7 @@ def _open_webui(at: Endpoint) -> Pieces:
         "Before Open WebUI's first start (later, enter these under Admin Settings, Connections). "
         f"It has no setting for the context, which is {at.context} tokens"
     )
-    return [(place, _exports(variables | {"DEFAULT_MODELS": at.model}))]
+    return [(place, exports(variables | {"DEFAULT_MODELS": at.model}))]
 
 
 CLIENTS: Mapping[str, Callable[[Endpoint], Pieces]] = {

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 def chat_model(server: RunningServer, name: str | None, *, prefer_loaded: bool = False) -> Json:
     """Its entry in `/v1/models`. With no name, the first that can chat."""
-    models = [server.listing(name)] if name else server.fetch("GET", "/v1/models", "data")["data"]
+    models = _listed(server, name)
     if prefer_loaded and not name:
         loaded = {status["name"] for status in server.statuses() if status["state"] == "ready"}
         models.sort(key=lambda model: model["id"] not in loaded)
@@ -30,6 +30,21 @@ def chat_model(server: RunningServer, name: str | None, *, prefer_loaded: bool =
     if not models:
         raise WarmlmError("the server has no model yet; get one with `warmlm pull`")
     raise WarmlmError(f"{models[0]['id']} cannot chat; serve an instruct model")
+
+
+def can_chat(server: RunningServer, name: str | None) -> bool:
+    """With no name, whether any of its models can."""
+    return any("chat" in (model["capabilities"] or ()) for model in _listed(server, name))
+
+
+def embedding_model(server: RunningServer, name: str | None) -> Json | None:
+    """The one that is named, if it embeds; or else the first that does."""
+    models = [*_listed(server, name), *(_listed(server, None) if name else ())]
+    return next((model for model in models if "embeddings" in (model["capabilities"] or ())), None)
+
+
+def _listed(server: RunningServer, name: str | None) -> list[Json]:
+    return [server.listing(name)] if name else [*server.fetch("GET", "/v1/models", "data")["data"]]
 
 
 def endpoint_of(server: RunningServer, model: Json) -> Endpoint:

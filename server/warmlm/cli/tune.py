@@ -1,9 +1,10 @@
 """`warmlm tune`."""
 
 import shlex
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -38,26 +39,39 @@ def tune(
     from warmlm.store.source import parse_source
     from warmlm.tuning import config_text, doctor
     from warmlm.tuning import tune as choosing
+    from warmlm.tuning.encoder import tune_encoder
     from warmlm.tuning.offered_drafts import offered_drafts
 
     given = (source, preview(parse_source(source))) if source else None
     audit = doctor.audit()
-    tuning = choosing.tune(audit, given, parallel)
-    if given and given[1].card.format == "gguf":
-        tuning = replace(tuning, drafts=offered_drafts(parse_source(given[0])))
     file = expand_home(output or home() / "tuned.toml").absolute()
-    _write(file, config_text.config_text(tuning).encode(), force=force)
-
     storage = {"config": file, "downloads": audit.downloads.path, "home": audit.home.path}
     commands = {
         "start": f"warmlm serve --config {shlex.quote(str(file))}",
         "test": "warmlm smoke",
         "stop": "Ctrl-C, or kill with the server's process id",
     }
+    notes = {"storage": storage, "commands": commands, "untouched": _UNTOUCHED}
+    if given and given[1].card.pooling:
+        if parallel:
+            raise SettingsError("--parallel is for a chat model; an encoder fills each pass")
+        encoder = tune_encoder(audit, *given)
+        _write(file, config_text.encoder_config_text(encoder).encode(), force=force)
+        if as_json:
+            print_json(asdict(encoder) | notes)
+            return
+        memory = size_text(encoder.memory_bytes)
+        facts = {encoder.use: f"{source}: {memory}, inputs cut at {encoder.context} tokens"}
+        title = f"Engine: {encoder.engine} on {encoder.device}"
+        _show({title: facts, "Storage": storage, "Commands": commands})
+        return
+
+    tuning = choosing.tune(audit, given, parallel)
+    if given and given[1].card.format == "gguf":
+        tuning = replace(tuning, drafts=offered_drafts(parse_source(given[0])))
+    _write(file, config_text.config_text(tuning).encode(), force=force)
     if as_json:
-        print_json(
-            asdict(tuning) | {"storage": storage, "commands": commands, "untouched": _UNTOUCHED}
-        )
+        print_json(asdict(tuning) | notes)
         return
     profiles = {
         "chat": _describe(tuning.chat),
@@ -71,11 +85,15 @@ def tune(
         "Storage": storage,
         "Commands": commands,
     }
+    _show(sections)
+    print("Risks", *(f"  {risk}" for risk in tuning.risks), "", sep="\n")
+    print("Not touched", *(f"  {line}" for line in _UNTOUCHED), sep="\n")
+
+
+def _show(sections: Mapping[str, Mapping[Any, object]]) -> None:
     for title, facts in sections.items():
         width = max(map(len, facts))
         print(title, *(f"  {key:{width}}  {value}" for key, value in facts.items()), "", sep="\n")
-    print("Risks", *(f"  {risk}" for risk in tuning.risks), "", sep="\n")
-    print("Not touched", *(f"  {line}" for line in _UNTOUCHED), sep="\n")
 
 
 def _describe(profile: "TunedModel") -> str:

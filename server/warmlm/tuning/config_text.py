@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 
 from warmlm.settings import expand_home
+from warmlm.tuning.encoder import TunedEncoder
 from warmlm.tuning.tune import TunedModel, Tuning
 from warmlm.units import size_text
 
@@ -27,7 +28,7 @@ def config_text(tuning: Tuning) -> str:
     ]
     return "\n".join(
         [
-            f"# Written by `warmlm tune` for {json.dumps(tuning.device)}.\n",
+            _heading(tuning.device),
             _table("server", server),
             "# For every day, and for requests that name no model.",
             _table("models.chat", _model(tuning, tuning.chat)) + _drafts(tuning),
@@ -37,12 +38,30 @@ def config_text(tuning: Tuning) -> str:
     )
 
 
-def _model(tuning: Tuning, profile: TunedModel) -> list[_Line]:
-    path = expand_home(profile.source)
-    source = str(path.absolute()) if path.exists() else profile.source
-    sizes = f"{size_text(profile.disk_bytes)} on disk, {size_text(profile.memory_bytes)} in memory"
+def encoder_config_text(tuned: TunedEncoder) -> str:
     lines: list[_Line] = [
-        ("source", source, f"About {sizes}."),
+        _source(tuned),
+        ("engine", tuned.engine, ""),
+        ("context", tuned.context, "The most tokens of an input that are read."),
+        ("truncate", tuned.truncate, "A longer input is cut. Without this, it is refused."),
+    ]
+    name = "rerank" if tuned.use == "rerank" else "embed"
+    return f"{_heading(tuned.device)}\n{_table(f'models.{name}', lines)}"
+
+
+def _heading(device: str) -> str:
+    return f"# Written by `warmlm tune` for {json.dumps(device)}.\n"
+
+
+def _source(model: TunedModel | TunedEncoder) -> _Line:
+    path = expand_home(model.source)
+    sizes = f"{size_text(model.disk_bytes)} on disk, {size_text(model.memory_bytes)} in memory"
+    return "source", str(path.absolute()) if path.exists() else model.source, f"About {sizes}."
+
+
+def _model(tuning: Tuning, profile: TunedModel) -> list[_Line]:
+    lines: list[_Line] = [
+        _source(profile),
         ("engine", tuning.engine, ""),
         (
             "device",

@@ -111,10 +111,6 @@ def _of_source(
     source: str, seen: Preview, engine: Descriptor, machine: MachineClass
 ) -> tuple[list[Build], list[Build]]:
     """Every day, the build that was named, or for a checkpoint 8 bits; or else a smaller one."""
-    if seen.card.pooling:
-        raise SettingsError(
-            f"{source} is for {seen.card.use}, and needs no tuning; serve it as it is"
-        )
     settings = ModelSettings(source=source, quantize=None if seen.card.quantized else "q8")
     check_settings(engine, seen.card, settings)
     own = Build(source, Estimator(seen.card, engine, machine.device, settings), seen.disk_bytes)
