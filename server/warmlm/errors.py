@@ -17,6 +17,10 @@ class AdapterError(SourceError):
     """An adapter cannot be used."""
 
 
+class WriteFailed(SourceError):
+    """The disk is at fault, and not what was to be written."""
+
+
 class InvalidRequest(WarmlmError):
     def __init__(self, message: str, param: str | None = None) -> None:
         super().__init__(message)
@@ -78,6 +82,10 @@ class BackingOff(ModelUnavailable):
     def __init__(self, message: str, seconds: int) -> None:
         super().__init__(message)
         self.seconds = seconds
+
+
+class Outdated(ModelUnavailable):
+    """Files changed under a request. It can be tried again at once."""
 
 
 class NoRoom(ModelUnavailable):

@@ -76,7 +76,7 @@ class Offload:
         """One that fits neither place is left out, and displaces nothing."""
         kept = [checkpoints[length] for length in prefix.checkpoints]
         saved = Saved(prefix, size=self._backend.state_size(slot) + sum(c.size for c in kept))
-        files = self._files if self._files and self._files.can_take(saved.size) else None
+        files = self._files_for(saved.size)
         pending = sum(other.size for other in self._saved if other.is_pending)
         try:
             if saved.size + pending <= self._memory_bytes:
@@ -124,6 +124,13 @@ class Offload:
         """Wait until all that was saved is on disk."""
         self._writer.submit(lambda: None).result()
 
+    def _files_for(self, size: int) -> PrefixFiles | None:
+        try:
+            return self._files if self._files and self._files.can_take(size) else None
+        except OSError as error:
+            self._warn(error)
+            return None
+
     def _usable(self, prefix: Prefix, tokens: "array[int]", lora_set: LoraSet) -> int:
         if prefix.lora_set != lora_set:
             return 0
@@ -149,6 +156,7 @@ class Offload:
                 if old.name and old.name != saved.name:
                     files.remove(old.name)
             files.trim()
+            self._has_warned = False
         except OSError as error:
             self._report(error)
 
@@ -158,10 +166,14 @@ class Offload:
                 saved.memory = None
             room -= saved.size if saved.memory else 0
 
-    def _report(self, error: OSError) -> None:
+    def _warn(self, error: OSError) -> None:
+        """Once for each spell of failures."""
         if not self._has_warned:
             _log.warning("prompts cannot be saved: %s", error)
         self._has_warned = True
+
+    def _report(self, error: OSError) -> None:
+        self._warn(error)
         if self._files:
             self._files.discard_scratch()
 

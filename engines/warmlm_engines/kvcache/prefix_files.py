@@ -61,9 +61,20 @@ class PrefixFiles:
         return found
 
     def can_take(self, size: int) -> bool:
-        """It is written before others make way for it."""
+        """It is written before others make way for it. An `OSError` says that the disk is full."""
+        if size > self._capacity:
+            return False
         existing = next(path for path in self._folder.parents if os.path.isdir(path))  # noqa: PTH112
-        return size <= min(self._capacity, shutil.disk_usage(existing).free - _LEFT_FREE // 2)
+        free = shutil.disk_usage(existing).free
+        if free - size < _LEFT_FREE:
+            # Or else it would be written, and at once be dropped with all the others.
+            spare = free + sum(self._sizes().values()) - _LEFT_FREE
+            if size > min(spare, free - _LEFT_FREE // 2):
+                raise OSError(
+                    f"the disk of {self._root} has {free / 10**9:.1f} GB free, "
+                    f"and {_LEFT_FREE / 10**9:g} GB are kept free"
+                )
+        return True
 
     def has(self, name: str) -> bool:
         return os.path.exists(self._state(name))  # noqa: PTH110
@@ -110,10 +121,7 @@ class PrefixFiles:
         for partial in self._root.glob("*/*.partial"):
             if time.time() - _last_used(partial) > _ABANDONED_SECONDS:
                 partial.unlink(missing_ok=True)
-        sizes = {}
-        for state in self._root.glob("*/*.state"):
-            with suppress(FileNotFoundError):
-                sizes[state] = state.stat().st_size
+        sizes = self._sizes()
         used = sum(sizes.values())
         limit = min(self._capacity, used + shutil.disk_usage(self._root).free - _LEFT_FREE)
         for state in sorted(sizes, key=lambda state: _last_used(state.with_suffix(".json"), state)):
@@ -125,6 +133,13 @@ class PrefixFiles:
         with suppress(OSError):
             for file in self._folder.glob(f"{os.getpid()}-*.partial"):
                 file.unlink(missing_ok=True)
+
+    def _sizes(self) -> dict[Path, int]:
+        sizes = {}
+        for state in self._root.glob("*/*.state"):
+            with suppress(FileNotFoundError):
+                sizes[state] = state.stat().st_size
+        return sizes
 
     def _state(self, name: str) -> Path:
         return self._folder / f"{name}.state"

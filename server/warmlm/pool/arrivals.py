@@ -6,7 +6,7 @@ from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 
-from warmlm.errors import InvalidRequest, NotFound, SourceError
+from warmlm.errors import Conflict, InvalidRequest, NotFound, SourceError
 from warmlm.pool.blocking import off_loop
 from warmlm.pool.client_settings import in_stores
 from warmlm.pool.lineup import Lineup
@@ -64,7 +64,7 @@ async def _serve(lineup: Lineup, item: InventoryItem, spelling: str) -> str:
     record = Pulled(name=item.name, spelling=spelling.strip(), server=server)
     try:
         await lineup.record(lambda names: names.with_pull(record))
-    except SourceError as error:
+    except (Conflict, SourceError) as error:
         if lineup.roster.offered is not None:
             raise
         _log.warning("%s", error)

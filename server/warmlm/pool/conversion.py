@@ -5,9 +5,8 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from warmlm.errors import SettingsError, SourceError
+from warmlm.errors import SettingsError, SourceError, WriteFailed
 from warmlm.pool.adapters import Registered
 from warmlm.pool.engine_choice import check_settings, described_engines
 from warmlm.pool.worker.process import run_one_off
@@ -17,6 +16,7 @@ from warmlm.store.adapter_fit import fit_adapter
 from warmlm.store.card import ModelCard
 from warmlm.store.inventory import is_adapter
 from warmlm.store.source import Source, locate, parse_source, read_source
+from warmlm.store.work_folder import work_folder
 from warmlm_engines.protocol import ExportAdapter, Exported, ExportModel, Quantization, Recipe
 from warmlm_engines.weights import AdapterFormat
 
@@ -82,19 +82,17 @@ class Conversion:
         """In a hidden folder beside the target, which gets its name only when it is whole."""
         try:
             self.target.parent.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(
-                ".partial", f".{self.target.name}.", self.target.parent
-            ) as work:
-                partial = Path(work, self.target.name)
+            with work_folder(self.target) as work:
+                partial = work / self.target.name
                 asyncio.run(run_one_off(replace(order, target=partial), Exported))
                 # A model that sees has a second file, which goes first.
-                written = sorted(Path(work).iterdir(), key=partial.__eq__)
+                written = sorted(work.iterdir(), key=partial.__eq__)
                 for each in written:
                     _check_free(self.target.with_name(each.name))
                 for each in written:
                     each.rename(self.target.with_name(each.name))
         except OSError as error:
-            raise SourceError(f"cannot write {self.target}: {error.strerror}") from error
+            raise WriteFailed(f"cannot write {self.target}: {error.strerror}") from error
 
 
 def _check_free(target: Path) -> None:

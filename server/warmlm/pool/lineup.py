@@ -14,7 +14,7 @@ from warmlm.pool.directory import Directory, check_aliases
 from warmlm.pool.member import Member
 from warmlm.pool.roster import Roster, Wanted
 from warmlm.settings import ModelSettings
-from warmlm.store.names import Names, change_names, read_names
+from warmlm.store.names import REMEDY, Names, change_names, read_names
 from warmlm.store.survey import survey
 
 # A member takes new values of these as it runs.
@@ -117,7 +117,7 @@ class Lineup:
             names, self._complaint = read_names(home), ""
         except SourceError as error:
             if str(error) != self._complaint:
-                _log.error("%s; mend it, or delete it and lose the names in it", error)
+                _log.error("%s; %s", error, REMEDY)
             names, self._complaint = last, str(error)
         return names
 

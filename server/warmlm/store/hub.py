@@ -1,5 +1,6 @@
 """Repositories on the Hugging Face hub, downloaded into its standard cache."""
 
+import errno
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 import httpx2
 from huggingface_hub import HfApi, constants, errors, hf_hub_url, hf_raise_for_status
 
-from warmlm.errors import SourceError
+from warmlm.errors import SourceError, WriteFailed
 from warmlm.store import hub_cache
 from warmlm.store.disk import Folder
 from warmlm.store.download import HubFile
@@ -23,6 +24,7 @@ from warmlm.units import size_text
 
 _LISTING_SECONDS = 15
 _NOT_OFFERED = (401, 403, 404)
+_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 _log = logging.getLogger(__name__)
 
@@ -51,7 +53,7 @@ class Download:
     def check_disk(self, promised: int = 0) -> None:
         """`promised` is what other downloads are still to write."""
         if (free := max(0, Folder.at(self.storage).free_bytes - promised)) < self.size:
-            raise SourceError(
+            raise WriteFailed(
                 f"{self.describe()}, where only {size_text(free)} is free. "
                 "Make room, or set HF_HUB_CACHE to a folder on another disk"
             )
@@ -161,7 +163,8 @@ def explained(repository: str) -> Iterator[None]:
     try:
         yield
     except (httpx2.HTTPError, OSError, ValueError) as error:
-        raise SourceError(_explain(repository, error)) from error
+        is_disk = isinstance(error, OSError) and error.errno in _OF_THE_DISK
+        raise (WriteFailed if is_disk else SourceError)(_explain(repository, error)) from error
 
 
 def is_not_offered(error: BaseException | None) -> bool:

@@ -9,10 +9,12 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, field_validator
 
-from warmlm.errors import SourceError
+from warmlm.errors import Conflict, SourceError, WriteFailed
 from warmlm.store.card import Presets, StatedSampling
 from warmlm.store.json_file import read_json
+from warmlm_engines.waiting import locked
 
+REMEDY = "mend it, or delete it and lose the names in it"
 _FILE = "names-v1.json"
 
 
@@ -92,15 +94,12 @@ def read_names(home: Path) -> Names:
 
 def change_names(home: Path, change: Callable[[Names], Names]) -> None:
     """Several servers may share the file. One that cannot be read is never overwritten."""
-    # Only a change needs it, and every command imports this.
-    from filelock import FileLock
-
     # A link stays a link.
     file = (home / _FILE).resolve()
     try:
         home.mkdir(parents=True, exist_ok=True)
-        with FileLock(file.with_suffix(".lock")):
-            if (changed := change(before := read_names(home))) == before:
+        with locked(file.with_suffix(".lock"), file, patience=10):
+            if (changed := change(before := _read_for_change(home))) == before:
                 return
             with (partial := file.with_suffix(".partial")).open("w", encoding="utf-8") as stream:
                 stream.write(changed.model_dump_json(indent=2))
@@ -108,4 +107,11 @@ def change_names(home: Path, change: Callable[[Names], Names]) -> None:
                 os.fsync(stream.fileno())
             partial.replace(file)
     except OSError as error:
-        raise SourceError(f"cannot write {file}: {error.strerror}") from error
+        raise WriteFailed(f"cannot write {file}: {error.strerror}") from error
+
+
+def _read_for_change(home: Path) -> Names:
+    try:
+        return read_names(home)
+    except SourceError as error:
+        raise Conflict(f"No name can be made or removed, because {error}; {REMEDY}.") from error

@@ -150,7 +150,7 @@ def test_a_name_that_cannot_be_made_is_refused_and_a_damaged_file_is_kept(start,
         (tmp_path / "names-v1.json").write_text('{"version": 2}')
         async with start() as pool:
             assert names(pool) == ["org/m:Q4_0"]
-            with pytest.raises(SourceError, match=r"names-v1\.json"):
+            with pytest.raises(Conflict, match=r"names-v1\.json: version: .*mend it"):
                 await pool.changes.derive("x", "org/m")
 
     asyncio.run(scenario())
@@ -170,7 +170,7 @@ def test_the_names_file_may_be_linked_and_edited_by_hand(start, tmp_path):
             assert mine.record.modified < copy.record.modified
             assert "copy" in json.loads(kept.read_text())["made"]
             kept.write_text(text.replace("system", "sytsem"))
-            with pytest.raises(SourceError, match="sytsem"):
+            with pytest.raises(Conflict, match="sytsem"):
                 await pool.changes.derive("other", "mine")
 
     asyncio.run(scenario())

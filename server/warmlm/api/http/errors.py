@@ -22,6 +22,7 @@ _KINDS: dict[type[Exception], tuple[int, str, str | None, str | None]] = {
     errors.TooLarge: (413, _INVALID, "request_too_large", None),
     errors.NotJson: (415, _INVALID, "not_json", None),
     errors.QueueFull: (429, "rate_limit_error", "queue_full", None),
+    errors.WriteFailed: (503, "server_error", "write_failed", None),
     HTTPException: (400, _INVALID, None, None),
     # nginx's status for it. Only the log sees this.
     ClientDisconnect: (499, _INVALID, "the client left", None),

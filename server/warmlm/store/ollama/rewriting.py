@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from warmlm.errors import SourceError
+from warmlm.errors import WriteFailed
 from warmlm.settings import home
 from warmlm.store.disk import Folder
 from warmlm.store.gguf_header import ARRAY, STRING, TYPE_NAMES, read_raw_values
@@ -47,12 +47,12 @@ def rewritten(original: Weights, wanted: Weights) -> Path:
     try:
         return kept(target, write, origin=original.path)
     except WriteError as error:
-        raise SourceError(str(error)) from error
+        raise WriteFailed(str(error)) from error
 
 
 def _announce(target: Path, size: int) -> None:
     if (free := Folder.at(target.parent).free_bytes) < size:
-        raise SourceError(
+        raise WriteFailed(
             f"llama.cpp needs a copy of {size_text(size)} in {target.parent}, where only "
             f"{size_text(free)} is free; WARMLM_HOME says where it goes"
         )
