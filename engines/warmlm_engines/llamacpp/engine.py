@@ -21,7 +21,7 @@ from warmlm_engines.llamacpp.library import Library
 from warmlm_engines.llamacpp.timing import Timer
 from warmlm_engines.llamacpp.tokenizer import GgufTokenizer
 from warmlm_engines.lora.gguf_layout import GgufLayout
-from warmlm_engines.protocol import Device, ExportModel, ModelSpec, Placement
+from warmlm_engines.protocol import Device, ExportModel, ModelSpec, Placement, WriteError
 from warmlm_engines.tokenizer import Tokenizer
 from warmlm_engines.tokenizer.huggingface import JsonTokenizer
 from warmlm_engines.weights import Adapter
@@ -83,8 +83,11 @@ class LlamaCppEngine:
 
     def read_adapter(self, spec: ModelSpec, adapter: Adapter) -> object:
         """Converting is about as fast as copying, so the file lasts only until it is dropped."""
-        file = NamedTemporaryFile(suffix=".gguf")  # noqa: SIM115
-        GgufLayout(spec.weights).write(adapter, Path(file.name))
+        try:
+            file = NamedTemporaryFile(suffix=".gguf")  # noqa: SIM115
+            GgufLayout(spec.weights).write(adapter, Path(file.name))
+        except OSError as error:
+            raise WriteError.of("its temporary copy", error, "TMPDIR says where it goes") from error
         return file
 
     def export(self, order: ExportModel) -> None:

@@ -2,9 +2,9 @@
 
 Both ends import this, so it uses the standard library alone. The server sends a `ModelSpec`, then
 any number of `Job` (or for an encoder, `Encode`), `Tokenize`, `Cancel`, `Attach` and `Detach`, and
-then `Close`. The worker sends `Opened`, then `Loaded`; it answers each job with `Accepted` or
-`Refused`, and sends a `Step` for each step, and now and then a `MemoryUse`. `Failed` is its last.
-One that is sent a `OneOff` answers it once and ends.
+then `Close`. The worker sends `Opened`, any `Activity` of its load, then `Loaded`; it answers each
+job with `Accepted` or `Refused`, and sends a `Step` for each step, and now and then a `MemoryUse`.
+`Failed` is its last. One that is sent a `OneOff` answers it once and ends.
 """
 
 # ruff: noqa: F403, F405
@@ -15,12 +15,14 @@ from warmlm_engines.protocol.events import *
 from warmlm_engines.protocol.jobs import *
 from warmlm_engines.protocol.model import *
 from warmlm_engines.protocol.one_offs import *
+from warmlm_engines.waiting import Activity
 
 ENGINE_GROUP = "warmlm.engines"
 FRAME_HEADER = struct.Struct("<Q")
 Command = ModelSpec | Job | Encode | Tokenize | Cancel | Attach | Detach | Close | OneOff
 Event = (
     Opened
+    | Activity
     | Loaded
     | Failed
     | Accepted

@@ -10,6 +10,7 @@ Ending = Literal["stop", "length", "repetition", "grammar_too_complex", "not_a_n
 class Attached:
     key: str
     fault: str | None = None
+    blames_disk: bool = False
 
 
 @dataclass(frozen=True, slots=True)

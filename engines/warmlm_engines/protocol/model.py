@@ -1,9 +1,10 @@
 """The model that a worker is to serve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal
 
+from warmlm_engines.stamps import Stamps
 from warmlm_engines.weights import Adapter, Follower, Weights
 
 # Each needs a row of logits.
@@ -120,6 +121,8 @@ class ModelSpec:
     picture_tokens: int | None = None
     # The engine's own cache of experts that lie on disk.
     expert_bytes: int = 0
+    # Its files as the server read them. A worker that finds others does not serve.
+    files: Stamps = field(default_factory=Stamps)
 
     @property
     def weights(self) -> Weights:

@@ -20,7 +20,7 @@ from warmlm_engines.worker.encoder import EncoderWorker
 from warmlm_engines.worker.generator import GeneratorWorker
 from warmlm_engines.worker.pipe import Pipe
 from warmlm_engines.worker.profiling import profile
-from warmlm_engines.worker.startup import start_engine
+from warmlm_engines.worker.startup import observe_loading, start_engine
 
 
 def _run(command: OneOff) -> Device | Timings | Exported:
@@ -44,6 +44,8 @@ def main() -> NoReturn:
     pipe = Pipe()
     with pipe.reporting_failure():
         order = pipe.receive()
+        if isinstance(order, ModelSpec | Profile):
+            observe_loading(pipe, order if isinstance(order, ModelSpec) else order.spec)
         if isinstance(order, ModelSpec):
             (EncoderWorker if order.recipe.pooling else GeneratorWorker)(pipe, order).serve()
         # Nothing more will come, but this ends the process if the pipe closes.

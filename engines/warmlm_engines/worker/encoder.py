@@ -19,6 +19,7 @@ from warmlm_engines.protocol import (
 )
 from warmlm_engines.scheduler.encoder_queue import EncoderQueue
 from warmlm_engines.tokenizer import Tokenizer
+from warmlm_engines.waiting import check_wanted
 from warmlm_engines.worker.encoder_intake import EncoderIntake
 from warmlm_engines.worker.memory_report import MemoryReport
 from warmlm_engines.worker.pipe import Pipe
@@ -46,6 +47,7 @@ class EncoderWorker:
         start_intake(lambda: self._listen(intake))
         queue = EncoderQueue(encoder := engine.load_encoder(spec), spec)
         (report := MemoryReport(self._pipe, encoder)).update()
+        check_wanted()
         self._pipe.send(Loaded())
 
         while True:

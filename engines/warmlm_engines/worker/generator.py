@@ -24,13 +24,16 @@ from warmlm_engines.protocol import (
     Opened,
     Recipe,
     Step,
+    WriteError,
 )
 from warmlm_engines.request import Request
 from warmlm_engines.scheduler.scheduler import Scheduler
 from warmlm_engines.speculative.draft_model import ModelDrafter, check_vocabularies
 from warmlm_engines.speculative.drafter import Drafter
 from warmlm_engines.speculative.follower import FollowerDrafter
+from warmlm_engines.waiting import check_wanted
 from warmlm_engines.weights import Adapter, Follower
+from warmlm_engines.worker.allocator import return_freed_memory
 from warmlm_engines.worker.intake import Intake
 from warmlm_engines.worker.memory_report import MemoryReport
 from warmlm_engines.worker.pipe import Pipe
@@ -82,6 +85,8 @@ class GeneratorWorker:
             offload,
             self._drafter(backend),
         )
+        # Last, so that it covers the stamps under which prompts and pictures will be saved.
+        check_wanted()
         # Or else a full collection would now and then walk all that was imported, in mid-reply.
         gc.freeze()
         (report := MemoryReport(self._pipe, backend)).update()
@@ -135,9 +140,11 @@ class GeneratorWorker:
                 os._exit(0)
             case Detach(key):
                 backend.detach(key)
+                return_freed_memory()
             case _ReadAdapter(key, contents):
                 try:
                     backend.attach(key, contents)
+                    return_freed_memory()
                     self._pipe.send(Attached(key))
                 except LoadError as error:
                     self._pipe.send(Attached(key, str(error)))
@@ -163,4 +170,4 @@ class GeneratorWorker:
                 contents = self._engine.read_adapter(self._spec, adapter)
                 self._inbox.put(_ReadAdapter(adapter.key, contents))
             except (LoadError, OSError) as error:
-                self._pipe.send(Attached(adapter.key, str(error)))
+                self._pipe.send(Attached(adapter.key, str(error), isinstance(error, WriteError)))

@@ -8,7 +8,10 @@ from warmlm_engines.backend import Engine, SpreadingEngine
 from warmlm_engines.protocol import (
     ENGINE_GROUP,
     LoadError,
+    ModelSpec,
 )
+from warmlm_engines.waiting import OBSERVER, Observer
+from warmlm_engines.worker.pipe import Pipe
 
 # Tokenising a long unbroken run of characters recurses deeply in llama.cpp.
 _INTAKE_STACK_BYTES = 512 * 2**20
@@ -18,6 +21,16 @@ def start_intake(listen: Callable[[], None]) -> None:
     threading.stack_size(_INTAKE_STACK_BYTES)
     threading.Thread(target=listen).start()
     threading.stack_size(0)
+
+
+def observe_loading(pipe: Pipe, spec: ModelSpec) -> None:
+    """From now on `check_wanted` raises if the files are not those that the server read."""
+
+    def check() -> None:
+        if file := spec.files.changed():
+            raise LoadError(f"{file} changed while it was read")
+
+    OBSERVER.set(Observer(pipe.send, check))
 
 
 def start_engine(name: str, servers: Sequence[str] = ()) -> Engine:

@@ -24,6 +24,7 @@ from warmlm.api.openapi import describe
 from warmlm.api.refusal import refusal
 from warmlm.errors import WarmlmError
 from warmlm.pool import ModelPool
+from warmlm.pool.status import STUCK_SECONDS
 from warmlm.settings import ServerSettings
 
 
@@ -37,8 +38,11 @@ def create_app(pool: ModelPool, settings: ServerSettings, *, on_loopback: bool) 
     @app.head("/health", include_in_schema=False)
     async def health(request: Request) -> dict[str, Any]:
         states = {model.name: model.state for model in pool}
-        status = {"status": "degraded" if "failed" in states.values() else "ok"}
-        return status | ({"models": states} if is_trusted(request) else {})
+        waits = {model.name: own for model in pool if (own := model.waits)}
+        is_stuck = any(w.stalled_seconds >= STUCK_SECONDS for own in waits.values() for w in own)
+        status = {"status": "degraded" if is_stuck or "failed" in states.values() else "ok"}
+        details = {"models": states} | ({"waits": waits} if waits else {})
+        return status | (details if is_trusted(request) else {})
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def prometheus() -> Response:

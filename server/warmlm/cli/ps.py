@@ -34,6 +34,8 @@ def ps(
     for model in pool["models"]:
         if model["error"]:
             print(f"{model['name']}: {model['error']}")
+        for wait in () if model.get("base") else model.get("waits", ()):
+            print(f"{model['name']}: {wait['what']} ({wait['seconds']} s)")
 
 
 def _row(model: dict[str, Any]) -> list[object]:

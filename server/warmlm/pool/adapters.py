@@ -14,6 +14,7 @@ from warmlm.errors import (
     SettingsError,
     SourceError,
     UnknownAdapter,
+    WriteFailed,
 )
 from warmlm.inference.options import AdapterChoice
 from warmlm.settings import ModelSettings
@@ -24,6 +25,9 @@ from warmlm.store.selection import Repository
 from warmlm.store.source import Source, locate, on_disk, parse_source
 from warmlm_engines.descriptor import Descriptor
 from warmlm_engines.weights import Adapter, Weights
+
+# More stay only while they are in use. On llama.cpp, each makes every graph's memory larger.
+MOST_ATTACHED = 16
 
 _log = logging.getLogger(__name__)
 
@@ -37,29 +41,36 @@ class Registered:
 
     def __init__(self, name: str, source: Source) -> None:
         self.name, self.source = name, source
-        self._path = on_disk(source)
+        self.path = on_disk(source)
         self.card: AdapterCard | None = None
-        if self._path:
+        if self.path:
             self.read()
 
     def current(self) -> AdapterCard | None:
         """The card, if it can be had without reading the files."""
-        if not (self.card and self._path and self._path.exists()):
+        if not (self.card and self.path and self.path.exists()):
             return None
         with self.blamed():
-            return self.card if self.card.adapter.key == adapter_key(self._path) else None
+            return self.card if self.card.adapter.key == adapter_key(self.path) else None
+
+    def has_outdated(self, card: AdapterCard) -> bool:
+        """Whether its files are others now than those that the card was read from."""
+        path = card.adapter.deltas[0].a.file
+        path = path if card.adapter.format == "gguf" else path.parent
+        with self.blamed():
+            return path.exists() and card.adapter.key != adapter_key(path)
 
     def look_again(self) -> None:
         """A newer download of it lies in another folder."""
-        self._path = on_disk(self.source)
+        self.path = on_disk(self.source)
 
     def read(self) -> AdapterCard:
         """This may download it."""
         if card := self.current():
             return card
         with self.blamed():
-            self._path = locate(self.source)
-            self.card = read_adapter(self._path)
+            self.path = locate(self.source)
+            self.card = read_adapter(self.path)
         return self.card
 
     def fitted(self, card: AdapterCard, base: Weights, engine: Descriptor) -> Adapter:
@@ -75,6 +86,8 @@ class Registered:
     def blamed(self) -> Iterator[None]:
         try:
             yield
+        except WriteFailed as error:
+            raise WriteFailed(f"adapter {self.name}: {error}") from error
         except (SourceError, OSError) as error:
             raise AdapterError(f"adapter {self.name}: {error}") from error
 

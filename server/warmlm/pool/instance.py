@@ -3,45 +3,37 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from warmlm.chat.abilities import abilities
-from warmlm.errors import ModelUnavailable, NoRoom, WarmlmError
-from warmlm.inference.model import OpenModel
-from warmlm.pool.attachments import Attachments
+from warmlm.errors import ModelUnavailable, NoRoom, Outdated, WarmlmError
 from warmlm.pool.blocking import off_loop
+from warmlm.pool.file_watch import until_steady, was_overwritten, watch_files
 from warmlm.pool.load_plan import LoadPlan
-from warmlm.pool.load_planner import LoadPlanner
-from warmlm.pool.status import State, Tally
-from warmlm.pool.worker.backoff import Backoff
+from warmlm.pool.running import Running, Upkeep, open_model
+from warmlm.pool.status import State
+from warmlm.pool.waits import Wait
 from warmlm.pool.worker.process import Worker
 from warmlm.pool.worker.watchdog import Watchdog
 from warmlm.units import size_text
-from warmlm_engines.protocol import Loaded, Opened
+from warmlm_engines.kept import remove_abandoned
+from warmlm_engines.protocol import Loaded
+from warmlm_engines.stamps import Stamps
+from warmlm_engines.waiting import Activity
 
 _LONGEST_TIMEOUT = 1e9
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class Running:
-    """What an instance has once its worker takes jobs."""
-
-    model: OpenModel
-    worker: Worker
-    attachments: Attachments
-
-
 class Instance:
-    def __init__(self, planner: LoadPlanner, tally: Tally, backoff: Backoff) -> None:
-        self.name, self.pinned = planner.name, planner.settings.pinned
+    def __init__(self, upkeep: Upkeep, *, download: bool, unsteady: Stamps | None) -> None:
+        """`unsteady` are files that were changing, and may be only half written."""
+        self.name, self.pinned = upkeep.planner.name, upkeep.planner.settings.pinned
         self.state: State = "loading"
-        self.leaving = False
+        self.leaving = self.was_ready = False
         self.last_used = time.monotonic()
         # A request's own idle timeout; less than 0 is none.
         self.keep_alive: float | None = None
@@ -50,18 +42,28 @@ class Instance:
         # Why its projector failed to load.
         self.picture_fault: str | None = None
         self.reason = "the server is stopping"
-        self._planner, self._tally, self._backoff = planner, tally, backoff
+        # Whether its files have changed, and whether that has harmed what its worker holds.
+        self.is_outdated = self.is_spoilt = False
+        self._wait: Wait | None = None
+        self._watchers: list[asyncio.Task[None]] = []
+        self._upkeep, self._planner, self._tally = upkeep, upkeep.planner, upkeep.tally
         self._holders = 0
         self._expiry: asyncio.TimerHandle | None = None
         self._changed = asyncio.Event()
-        self._life = asyncio.create_task(self._live())
+        self._life = asyncio.create_task(self._live(download, unsteady))
         # A task of its own, so that no cancellation can cut the clearing up short.
         self.ended = asyncio.create_task(self._leave())
         self._worker: Worker | None = None
 
     @property
     def busy(self) -> bool:
-        return self._holders > 0
+        """A load that is stuck keeps nobody from its room."""
+        return self._holders > 0 and not (self._wait and self._wait.is_stuck)
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether it is waiting for memory, or for another process."""
+        return self._wait is not None and self._wait.activity.is_blocked
 
     @property
     def expires_at(self) -> datetime | None:
@@ -85,7 +87,7 @@ class Instance:
         finally:
             self._holders -= 1
             self.last_used = time.monotonic()
-            if not self.busy:
+            if not self._holders:
                 self._rest()
 
     async def reach(self, stage: Literal["open", "ready"]) -> Running:
@@ -98,8 +100,19 @@ class Instance:
     def retire(self, reason: str) -> None:
         if not self.leaving:
             _log.info("%s: unloading %s", self.name, reason)
-            self.leaving, self.reason = True, f"it was unloaded {reason}"
+            during = f", while {self._wait.activity.what}" if self._wait else ""
+            self.leaving, self.reason = True, f"it was unloaded {reason}{during}"
         if not self.busy:
+            self.stop()
+
+    def check_files(self) -> None:
+        """Requests that have begun may finish on a file that was replaced, as it is still open."""
+        if self._life.done() or not (self.plan and (file := self.plan.spec.files.changed())):
+            return
+        self.is_outdated = True
+        self.retire(f"as {file} has changed")
+        if self.state != "ready" or was_overwritten(self.plan.spec):
+            self.is_spoilt, self.reason = True, f"{file} changed while it was in use"
             self.stop()
 
     def reconsider(self) -> None:
@@ -116,7 +129,7 @@ class Instance:
     def _rest(self) -> None:
         if self._expiry:
             self._expiry.cancel()
-        if self.leaving or self.state == "waiting":
+        if self.leaving or self.is_blocked:
             self.stop()
         elif (seconds := self._idle_timeout) == 0 and self.state == "ready":
             self.retire("as its request asked")
@@ -130,28 +143,52 @@ class Instance:
         if self.state == "ready" and not self.busy:
             self.retire(f"after {seconds:g} idle seconds")
 
-    async def _live(self) -> None:
+    async def _live(self, download: bool, unsteady: Stamps | None) -> None:
         try:
-            self.plan = await self._planner.for_loading()
+            self.plan = await self._prepare(download, unsteady)
             if await self._claim(self.plan):
                 await self._attend(self.plan)
         except Exception as error:
+            self.check_files()
+            if self.is_spoilt:
+                return
+            if isinstance(error, Outdated):
+                self.is_outdated, self.reason = True, str(error)
+                return
             self.reason = self._planner.explain(str(error))
             _log.error(
                 "%s: %s", self.name, self.reason, exc_info=not isinstance(error, WarmlmError)
             )
             self._tally.failures += 1
             if self._worker:
-                self._backoff.died()
+                self._upkeep.backoff.died()
             self._become("failed")
         finally:
             self.leaving = True
 
+    @asynccontextmanager
+    async def _during(self, activity: Activity, *, can_stall: bool = True) -> AsyncIterator[Wait]:
+        async with self._upkeep.waits.during(activity, can_stall=can_stall) as self._wait:
+            try:
+                yield self._wait
+            finally:
+                self._wait = None
+
+    async def _prepare(self, download: bool, unsteady: Stamps | None) -> LoadPlan:
+        async with self._during(Activity("reading its files")):
+            if unsteady:
+                await until_steady(unsteady)
+            read = await self._planner.fetch(download=download)
+        async with self._during(Activity("asking for its device"), can_stall=False):
+            return await self._planner.plan_for(read)
+
     async def _claim(self, plan: LoadPlan) -> bool:
         """A model that nobody is waiting for evicts no other."""
         self._become("waiting")
+        room = Activity(f"waiting for {size_text(plan.size)} of memory", is_blocked=True)
         try:
-            await plan.budget.claim(self, plan.size, "busy" if self.busy else "free")
+            async with self._during(room, can_stall=False):
+                await plan.budget.claim(self, plan.size, "busy" if self.busy else "free")
         except NoRoom as error:
             self.reason = f"{plan.describe_need()}, but {error}"
             if plan.size > plan.budget.attainable(self.name):
@@ -167,50 +204,54 @@ class Instance:
         watchdog = Watchdog(
             self._planner.settings.stall_timeout, on_cpu=not plan.device.memory_bytes
         )
-        self._watching = asyncio.create_task(worker.watch(watchdog))
-        format, count = self._planner.settings.format, self._tally.count_output
-        # The template is read while the worker starts.
-        opened, able = await asyncio.gather(
-            worker.ask(spec, Opened), off_loop(lambda: abilities(plan.card, format))
-        )
-        vocabulary = opened.vocabulary
-        attachments = Attachments(worker, plan, self._planner.adapters, self)
-
-        async def blindness() -> str | None:
-            if plan.blindness is None:
-                await self.reach("ready")
-            return plan.blindness or self.picture_fault
-
-        model = OpenModel(
-            self.name, plan.card, spec.context, vocabulary, format, worker.run, count, blindness
-        )
-        self.opened = Running(model, worker, attachments)
-        self._become("loading")
-        while isinstance(loaded := await worker.listen(), Loaded):
-            self.picture_fault = loaded.picture_fault
-            self._tally.load_count += 1
-            self._tally.load_seconds = round(time.perf_counter() - started, 3)
-            self.last_used = time.monotonic()
-            self._become("ready")
-            _log.info(
-                "%s: ready in %.1f s (%s on %s, context %d, KV capacity %d, %d at once, %s)%s",
-                *(self.name, self._tally.load_seconds, spec.engine, plan.device.name),
-                *(spec.context, spec.kv_tokens, spec.parallel, size_text(plan.size)),
-                able.about_tools,
+        self._watchers.append(asyncio.create_task(worker.watch(watchdog)))
+        self._watchers.append(asyncio.create_task(watch_files(spec.files, self.check_files)))
+        async with self._during(Activity("loading")) as wait:
+            wait.is_working, wait.on_stuck = worker.effort(), plan.budget.settle
+            worker.on_activity = wait.note
+            opened = self.opened = await open_model(
+                worker, plan, self._upkeep, self, self._blindness
             )
-            if not self.busy:
-                self._rest()
+            self._become("loading")
+            loaded = await worker.listen()
+        assert isinstance(loaded, Loaded)
+        self.picture_fault = loaded.picture_fault
+        self._tally.load_count += 1
+        self._tally.load_seconds = round(time.perf_counter() - started, 3)
+        self.last_used = time.monotonic()
+        self.was_ready = True
+        self._become("ready")
+        _log.info(
+            "%s: ready in %.1f s (%s on %s, context %d, KV capacity %d, %d at once, %s)%s",
+            *(self.name, self._tally.load_seconds, spec.engine, plan.device.name),
+            *(spec.context, spec.kv_tokens, spec.parallel, size_text(plan.size)),
+            opened.abilities.about_tools,
+        )
+        if not self.busy:
+            self._rest()
+        await worker.listen()
+
+    async def _blindness(self) -> str | None:
+        assert self.plan
+        if self.plan.blindness is None:
+            await self.reach("ready")
+        return self.plan.blindness or self.picture_fault
 
     async def _leave(self) -> None:
         await asyncio.wait([self._life])
-        was_ready = self.state == "ready"
+        is_sound = self.state == "ready" and not self.is_spoilt
         # In this order, so that a client's prompt retry starts a new worker.
         self._become("failed" if self.state == "failed" else "unloaded")
+        for watcher in self._watchers:
+            watcher.cancel()
+        if self._expiry:
+            self._expiry.cancel()
         if self._worker:
-            await self._worker.stop(self.reason, gently=was_ready)
-            self._watching.cancel()
-        if self.plan:
-            self.plan.budget.release(self)
+            await self._worker.stop(self.reason, gently=is_sound)
+        if plan := self.plan:
+            plan.budget.release(self)
+            if self._worker and not self._worker.is_loaded:
+                await off_loop(lambda: remove_abandoned(plan.spec.home / "converted"))
 
     def _become(self, state: State) -> None:
         self.state = state

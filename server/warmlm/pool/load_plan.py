@@ -14,6 +14,7 @@ from warmlm.store.card import ModelCard
 from warmlm.units import size_text
 from warmlm_engines.descriptor import Descriptor
 from warmlm_engines.protocol import Device, KvFormat, ModelSpec, Recipe
+from warmlm_engines.stamps import Stamps
 
 _OFFLOAD_MEMORY = 4 * 10**9
 
@@ -77,6 +78,7 @@ def plan_load(
     adapter_bytes: int,
     storage: Storage,
     alone: bool,
+    files: Stamps,
 ) -> LoadPlan:
     sizes = choose_sizes(estimator, settings, room, alone=alone, adapter_bytes=adapter_bytes)
     estimate = estimator.estimate(sizes)
@@ -103,6 +105,7 @@ def plan_load(
         turn_end=read_turn_end(estimator.card.chat_template),
         picture_tokens=settings.picture_tokens,
         expert_bytes=sizes.expert_bytes,
+        files=files,
     )
     if draft := estimator.draft:
         own = estimator.draft_sizes(sizes)

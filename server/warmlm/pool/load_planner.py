@@ -3,10 +3,11 @@
 import logging
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from warmlm.chat.formats import family_named
 from warmlm.errors import AdapterError, SettingsError, SourceError, WarmlmError
-from warmlm.pool.adapters import AdapterRegistry, Registered
+from warmlm.pool.adapters import MOST_ATTACHED, AdapterRegistry, Registered
 from warmlm.pool.blocking import off_loop
 from warmlm.pool.engine_choice import (
     check_device,
@@ -18,6 +19,7 @@ from warmlm.pool.general_flags import suited
 from warmlm.pool.load_plan import LoadPlan, Storage, plan_load
 from warmlm.pool.machine import Machine
 from warmlm.pool.memory.estimate import Estimator
+from warmlm.pool.model_files import StampedCard, parts_of, read_stamped
 from warmlm.settings import ModelSettings
 from warmlm.store.card import ModelCard
 from warmlm.store.ollama import OllamaModel
@@ -26,6 +28,7 @@ from warmlm.store.source import locate, on_disk, parse_source, read_draft_source
 from warmlm.units import size_text
 from warmlm_engines.descriptor import Descriptor
 from warmlm_engines.protocol import Recipe
+from warmlm_engines.stamps import Stamps
 from warmlm_engines.weights import Weights
 
 _log = logging.getLogger(__name__)
@@ -78,25 +81,32 @@ class LoadPlanner:
                 adapter.fitted(adapter.card, card.weights, self._engine(card))
 
     async def for_loading(self) -> LoadPlan:
-        """From the files as they are now, which are downloaded if need be."""
+        return await self.plan_for(await self.fetch())
+
+    async def fetch(self, *, download: bool = True) -> StampedCard:
+        """The files as they are now."""
+        if not download and not await off_loop(self.is_on_disk):
+            raise SourceError("it has left the pool, and its files are not on this machine")
         path = await off_loop(lambda: locate(self.source, projector=not self.settings.projector))
-        card = await off_loop(lambda: read_source(self.source, path))
-        card = await off_loop(partial(self._with_projector, card))
-        if card.use == "completion":
+        read = await off_loop(lambda: read_stamped(path, lambda: self._whole_card(path)))
+        if read.card.use == "completion":
             _log.warning("%s has no chat template, so it can only complete text", self.name)
         if isinstance(self.source, OllamaModel):
-            self.source.report_unused(card)
+            self.source.report_unused(read.card)
         for adapter in self.adapters:
             await off_loop(adapter.look_again)
         if fused := self.adapters.fused:
             await off_loop(fused.read)
         if draft := self.draft_source:
             await off_loop(lambda: locate(draft))
-        self._plan = await self._make_plan(card)
+        return read
+
+    async def plan_for(self, read: StampedCard) -> LoadPlan:
+        self._plan = await self._make_plan(read)
         return self._plan
 
     async def expected(self) -> LoadPlan | None:
-        """The last plan, or the one it would have. None if it is not on disk or cannot load."""
+        """The plan for its files as they are. None if it is not on disk or cannot load."""
         with suppress(WarmlmError):
             await self._look()
         return self._plan
@@ -127,16 +137,22 @@ class LoadPlanner:
             return None
         if context > plan.spec.context:
             with suppress(WarmlmError):
-                return await self._make_plan(plan.card, context)
+                return await self._make_plan(StampedCard(plan.card, plan.spec.files), context)
         return plan
 
     async def _look(self) -> None:
+        if self._plan and self._plan.spec.files.changed():
+            self.forget()
         if self._plan is None and (path := await off_loop(lambda: on_disk(self.source))):
-            card = await off_loop(lambda: read_source(self.source, path))
-            if await off_loop(lambda: is_at_hand(self._projector, card)):
-                card = await off_loop(partial(self._with_projector, card))
-                plan = await self._make_plan(card)
+            read = await off_loop(lambda: read_stamped(path, partial(self._local_card, path)))
+            if await off_loop(lambda: is_at_hand(self._projector, read.card)):
+                plan = await self._make_plan(read)
                 self._plan = self._plan or plan
+
+    def is_on_disk(self) -> bool:
+        fused = self.adapters.fused.source if self.adapters.fused else None
+        paths = (on_disk(each) for each in (self.source, self.draft_source, fused) if each)
+        return all(path and path.exists() for path in paths)
 
     def explain(self, failure: str) -> str:
         return self.source.explain(failure) if isinstance(self.source, OllamaModel) else failure
@@ -147,6 +163,14 @@ class LoadPlanner:
                 return read_source(self.source, path)
         return None
 
+    def _whole_card(self, path: Path) -> ModelCard:
+        return self._with_projector(read_source(self.source, path))
+
+    def _local_card(self, path: Path) -> ModelCard:
+        """With its projector, unless that would take a download."""
+        card = read_source(self.source, path)
+        return self._with_projector(card) if is_at_hand(self._projector, card) else card
+
     def _with_projector(self, card: ModelCard) -> ModelCard:
         is_for_others = card.pooling and "projector" in self.settings.overridden
         return card if is_for_others else with_projector(card, self._projector)
@@ -154,17 +178,19 @@ class LoadPlanner:
     def _suited(self, card: ModelCard) -> ModelSettings:
         return suited(self.settings, card)[0]
 
-    def _draft_card(self) -> ModelCard | Weights | None:
+    def _draft_card(self, files: Stamps) -> tuple[ModelCard | Weights | None, Stamps]:
         if self.draft_source is None:
-            return None
+            return None, files
         if (path := on_disk(self.draft_source)) is None:
             raise SourceError("the draft model is not downloaded")
-        return read_draft_source(self.draft_source, path)
+        files = files.adding(*parts_of(path))
+        return read_draft_source(self.draft_source, path), files
 
     def _engine(self, card: ModelCard) -> Descriptor:
         return choose_engine(card, self._suited(card), apple_silicon=on_apple_silicon())
 
-    async def _make_plan(self, card: ModelCard, wish: int = 0) -> LoadPlan:
+    async def _make_plan(self, read: StampedCard, wish: int = 0) -> LoadPlan:
+        card, files, draft = read.card, read.files, None
         engine, fused = self._engine(card), None if card.pooling else self.adapters.fused
         settings, notes = suited(self.settings, card)
         if notes and notes != self._noted:
@@ -172,7 +198,11 @@ class LoadPlanner:
         self._noted = notes
         device, budget = await self._machine.device(engine.name, settings)
         check_device(device, engine, settings)
-        draft = await off_loop(self._draft_card) if settings.draft_source else None
+        if settings.draft_source:
+            draft, files = await off_loop(lambda: self._draft_card(read.files))
+        if fused and (path := fused.path):
+            files = files.adding(path)
+            await off_loop(fused.read)
         estimator = Estimator(card, engine, device, settings, draft)
         baked = fused.fitted(fused.card, card.weights, engine) if fused and fused.card else None
         cards = (each.card for each in self.adapters if each.card and each is not fused)
@@ -184,9 +214,10 @@ class LoadPlanner:
             recipe,
             budget=budget,
             room=budget.attainable(self.name),
-            adapter_bytes=sum(adapter_sizes.values()),
+            adapter_bytes=sum(sorted(adapter_sizes.values())[-MOST_ATTACHED:]),
             storage=self._storage,
             alone=self.alone,
+            files=files,
         )
         plan = plan_with(settings)
         own = (card.pooling and card.presets.context) or card.footprint.trained_context

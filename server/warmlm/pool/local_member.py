@@ -1,14 +1,13 @@
 """A model that runs here: its bounded queue, and an instance whenever a request needs one."""
 
-import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
-from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 
 from warmlm.chat.abilities import Abilities, abilities
 from warmlm.chat.conversation import Conversation
-from warmlm.errors import BackingOff, Conflict, ModelUnavailable
+from warmlm.errors import ModelUnavailable
 from warmlm.inference.chat import chat, count_tokens
 from warmlm.inference.completion import complete
 from warmlm.inference.embedding import Encoded, embed, rerank
@@ -18,33 +17,35 @@ from warmlm.inference.options import AdapterChoice, RequestOptions
 from warmlm.pictures.omission import without_pictures
 from warmlm.pool.adapters import Registered
 from warmlm.pool.blocking import off_loop
-from warmlm.pool.instance import Instance
 from warmlm.pool.load_plan import LoadPlan
 from warmlm.pool.load_planner import LoadPlanner
 from warmlm.pool.local_status import local_status
 from warmlm.pool.member import Member
-from warmlm.pool.status import State, Status
-from warmlm.pool.worker.backoff import Backoff
+from warmlm.pool.retries import Result, retried, retried_reply
+from warmlm.pool.status import State, Status, WaitStatus
+from warmlm.pool.succession import Succession
 from warmlm.settings import ModelSettings
 from warmlm.store.card import ModelCard
 from warmlm.store.fingerprint import Files, fingerprint
 from warmlm.store.source import Source, on_disk
 from warmlm_engines.protocol import LoraSet, TokenIds
+from warmlm_engines.waiting import Activity
 
 
 class LocalMember(Member):
     def __init__(self, planner: LoadPlanner) -> None:
         super().__init__(planner.name, planner.settings, planner.adapters)
         self._planner = planner
-        self._backoff = Backoff()
-        # The last is the present one. Others are still finishing their requests, or ending.
-        self._instances: list[Instance] = []
-        self._closed = False
-        self._retired: str | None = None
+        self._succession = Succession(planner, lambda: self.tally)
 
     @property
     def state(self) -> State:
-        return self._instances[-1].state if self._instances else "unloaded"
+        now = self._succession.last
+        return "unloaded" if now is None else "waiting" if now.is_blocked else now.state
+
+    @property
+    def waits(self) -> tuple[WaitStatus, ...]:
+        return self._succession.waits.statuses()
 
     @property
     def sources(self) -> list[Source]:
@@ -74,8 +75,7 @@ class LocalMember(Member):
 
     async def count_tokens(self, conversation: Conversation, options: RequestOptions) -> int:
         conversation = await self._with_pictures(conversation, options)
-        async with self._lease(options.adapters) as (model, _):
-            return await count_tokens(model, conversation)
+        return await self._use(lambda model: count_tokens(model, conversation), options.adapters)
 
     async def embed(
         self,
@@ -85,16 +85,18 @@ class LocalMember(Member):
         truncate: bool | None,
         keep_alive: float | None = None,
     ) -> Encoded:
-        async with self._lease(None, keep_alive) as (model, _):
-            encoded = await embed(model, inputs, dimensions, truncate=self._cuts(truncate))
+        cuts = self._cuts(truncate)
+        encoded = await self._use(
+            lambda model: embed(model, inputs, dimensions, truncate=cuts), None, keep_alive
+        )
         self._count_reply(encoded.tokens, 0)
         return encoded
 
     async def rerank(
         self, query: str, documents: Sequence[str], *, truncate: bool | None
     ) -> Encoded:
-        async with self._lease(None) as (model, _):
-            encoded = await rerank(model, query, documents, truncate=self._cuts(truncate))
+        cuts = self._cuts(truncate)
+        encoded = await self._use(lambda model: rerank(model, query, documents, truncate=cuts))
         self._count_reply(encoded.tokens, 0)
         return encoded
 
@@ -104,7 +106,9 @@ class LocalMember(Member):
     async def abilities(self) -> Abilities | None:
         if not (plan := await self._planner.expected()):
             return None
-        sees = not (plan.blindness or any(each.picture_fault for each in self._instances))
+        sees = not (
+            plan.blindness or any(each.picture_fault for each in self._succession.instances)
+        )
         return await off_loop(lambda: abilities(plan.card, self.settings.format, sees=sees))
 
     async def card(self) -> ModelCard | None:
@@ -124,7 +128,7 @@ class LocalMember(Member):
         plan = self._loaded_plan
         if context and not (plan and context <= plan.spec.context):
             granted = min(context, await self._planner.widen(context))
-            for instance in self._instances:
+            for instance in self._succession.instances:
                 if instance.plan and instance.plan.spec.context < granted:
                     instance.retire(f"for a context of {granted}")
 
@@ -138,7 +142,7 @@ class LocalMember(Member):
     def adjust(self, settings: ModelSettings, *, alone: bool) -> None:
         is_new, self.settings = settings != self.settings, settings
         self._planner.adjust(settings, alone=alone)
-        for instance in self._instances if is_new else ():
+        for instance in self._succession.instances if is_new else ():
             instance.reconsider()
 
     def succeed(self, old: Member) -> None:
@@ -151,39 +155,35 @@ class LocalMember(Member):
 
     def renew(self) -> None:
         self._planner.forget()
-        self._retire_instances("as its files have changed")
+        self._succession.retire("as its files have changed")
 
     def retire(self, reason: str) -> None:
-        self._retired = reason
-        self._retire_instances(reason)
+        self._succession.retire(reason, for_good=True)
 
     async def load(self, keep_alive: float | None = None) -> None:
         """Like a request, this evicts or waits for other models."""
-        with self._held(keep_alive) as instance:
-            await instance.reach("ready")
+
+        async def attempt() -> None:
+            with self._succession.held(keep_alive) as instance:
+                await instance.reach("ready")
+
+        await retried(attempt)
 
     async def preload(self) -> None:
         """Load it if there is room as things stand."""
         with suppress(ModelUnavailable):
-            await self._instance().reach("ready")
+            await self._succession.present().reach("ready")
 
     async def unload(self) -> None:
-        """Return once its memory has."""
-        if any(instance.busy for instance in self._instances):
-            raise Conflict(f"{self.name} is busy; unload it when its requests have ended.")
-        await self.release()
+        """Return once its memory has. A load is cancelled, with the requests that wait for it."""
+        await self._succession.unload(drain=False)
 
     async def release(self) -> None:
-        self._retire_instances("on request")
-        if not any(instance.busy for instance in self._instances):
-            await self.ended()
+        await self._succession.unload(drain=True)
 
     async def close(self) -> None:
         """Fail its requests, and end its worker."""
-        self._closed = True
-        for instance in self._instances:
-            instance.stop()
-        await self.ended()
+        await self._succession.close()
 
     async def register(self, name: str, source: Source) -> None:
         """Add an adapter, or replace one. Requests that have begun keep the one they had."""
@@ -198,7 +198,7 @@ class LocalMember(Member):
 
     async def status(self) -> Status:
         plan = self._loaded_plan or await self._planner.expected()
-        return local_status(self, plan, self._instances, self._requests)
+        return local_status(self, plan, self._succession.instances, self._requests)
 
     async def _with_pictures(
         self, conversation: Conversation, options: RequestOptions
@@ -207,24 +207,46 @@ class LocalMember(Member):
         if not conversation.attachments:
             return conversation
         blindness = plan.blindness if (plan := await self._planner.expected()) else None
-        blindness = blindness or await off_loop(lambda: self.adapters.blindness(options.adapters))
+        if not blindness:
+            async with self._succession.waits.during(Activity("reading its adapters")):
+                blindness = await off_loop(lambda: self.adapters.blindness(options.adapters))
         if blindness:
             return without_pictures(conversation, blindness)
         return await options.picture_reader.read(conversation)
 
-    async def _reply(
+    def _reply(
         self,
         options: RequestOptions,
         start: Callable[[OpenModel, RequestOptions, float], AsyncGenerator[ReplyEvent]],
     ) -> AsyncGenerator[ReplyEvent]:
         arrived = time.perf_counter()
-        async with self._lease(options.adapters, options.keep_alive) as (model, lora_set):
-            options = replace(options, generation=replace(options.generation, blend=lora_set))
-            async with aclosing(start(model, options, arrived)) as events:
-                async for event in events:
-                    if isinstance(event, Summary):
-                        self._count_reply(event.prompt_tokens, event.cached_tokens)
-                    yield event
+
+        async def attempt() -> AsyncGenerator[ReplyEvent]:
+            async with self._lease(options.adapters, options.keep_alive) as (model, lora_set):
+                own = replace(options, generation=replace(options.generation, blend=lora_set))
+                async with aclosing(start(model, own, arrived)) as events:
+                    async for event in events:
+                        if isinstance(event, Summary):
+                            break
+                        yield event
+            # Only a lease that has ended well vouches for the reply.
+            assert isinstance(event, Summary)
+            self._count_reply(event.prompt_tokens, event.cached_tokens)
+            yield event
+
+        return retried_reply(attempt)
+
+    async def _use(
+        self,
+        work: Callable[[OpenModel], Awaitable[Result]],
+        choices: Sequence[AdapterChoice] | None = None,
+        keep_alive: float | None = None,
+    ) -> Result:
+        async def attempt() -> Result:
+            async with self._lease(choices, keep_alive) as (model, _):
+                return await work(model)
+
+        return await retried(attempt)
 
     @asynccontextmanager
     async def _lease(
@@ -232,52 +254,25 @@ class LocalMember(Member):
     ) -> AsyncIterator[tuple[OpenModel, LoraSet]]:
         """Admit a request, and keep the model and its adapters loaded for it."""
         scales = self.adapters.resolve(choices)
-        if self.state == "failed" and (seconds := self._backoff.seconds_left):
-            raise BackingOff(
-                f"{self.name} has failed {self._backoff.deaths} times running, and rests for "
-                f"{seconds} s: {self._instances[-1].reason}",
-                seconds,
-            )
-        with self._admitted(), self._held(keep_alive) as instance:
+        self._succession.check_rested()
+        with self._admitted(), self._succession.held(keep_alive) as instance:
             opened = await instance.reach("open")
             async with opened.attachments.lora_set(scales) as lora_set:
                 yield opened.model, lora_set
 
     def _count_reply(self, prompt_tokens: int, cached_tokens: int) -> None:
         self.tally.count_reply(prompt_tokens, cached_tokens)
-        self._backoff.replied()
+        self._succession.backoff.replied()
 
     @property
     def _loaded_plan(self) -> LoadPlan | None:
-        now = self._instances[-1] if self._instances else None
+        now = self._succession.last
         return now.plan if now and not now.leaving else None
 
-    @contextmanager
-    def _held(self, keep_alive: float | None) -> Iterator[Instance]:
-        with (instance := self._instance()).held():
-            if keep_alive is not None:
-                instance.keep_alive = keep_alive
-            if self._retired:
-                instance.retire(self._retired)
-            yield instance
-
-    def _retire_instances(self, reason: str) -> None:
-        for instance in self._instances:
-            instance.retire(reason)
-
-    def _instance(self) -> Instance:
-        if self._closed:
-            raise ModelUnavailable(f"{self.name}: the server is stopping")
-        if not self._instances or self._instances[-1].leaving:
-            self._instances = [each for each in self._instances if not each.ended.done()]
-            self._instances.append(Instance(self._planner, self.tally, self._backoff))
-        return self._instances[-1]
-
     def _sweep(self) -> None:
-        for instance in self._instances:
+        for instance in self._succession.instances:
             if instance.opened:
                 instance.opened.attachments.sweep()
 
     async def ended(self) -> None:
-        if self._instances:
-            await asyncio.wait([instance.ended for instance in self._instances])
+        await self._succession.ended()

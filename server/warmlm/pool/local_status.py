@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from warmlm.pool.adapters import Registered
-from warmlm.pool.instance import Instance, Running
+from warmlm.pool.instance import Instance
 from warmlm.pool.load_plan import LoadPlan
 from warmlm.pool.member import Member
+from warmlm.pool.running import Running
 from warmlm.pool.status import AdapterStatus, Status
 
 
@@ -49,6 +50,7 @@ def local_status(
         device_bytes=sum(use.now for use in uses) if uses else None,
         device_peak_bytes=max((use.peak for use in uses), default=None),
         expires_at=now.expires_at if now else None,
+        waits=member.waits,
     )
 
 

@@ -12,7 +12,7 @@ from warmlm.inference.embedding import Encoded
 from warmlm.inference.events import ReplyEvent
 from warmlm.inference.options import RequestOptions
 from warmlm.pool.adapters import AdapterRegistry
-from warmlm.pool.status import State, Status, Tally
+from warmlm.pool.status import State, Status, Tally, WaitStatus
 from warmlm.settings import USUAL_PARALLEL, ModelSettings
 from warmlm.store.card import ModelCard
 from warmlm.store.fingerprint import Files
@@ -40,6 +40,10 @@ class Member(ABC):
     def sources(self) -> list[Source]:
         """The files that it needs on this machine."""
         return []
+
+    @property
+    def waits(self) -> tuple[WaitStatus, ...]:
+        return self.base.waits if self.base else ()
 
     @property
     def parallel(self) -> int:

@@ -12,6 +12,7 @@ from warmlm.errors import Conflict, InvalidRequest, NotFound, SourceError
 from warmlm.pool.blocking import off_loop
 from warmlm.store.progress import CANCELLATION, WATCHER, Cancellation, Progress
 from warmlm.store.selection import Repository
+from warmlm_engines.waiting import OBSERVER, Activity, Observer
 
 if TYPE_CHECKING:
     from warmlm.store.download import HubFile
@@ -41,6 +42,8 @@ class Pull:
         self.files: tuple[HubFile, ...] = ()
         self._reported: dict[str, int] = {}
         self._cancellation = Cancellation()
+        # Another process, which is fetching the same file.
+        self.waiting: str | None = None
         self.task = asyncio.create_task(self._run(others))
 
     @property
@@ -68,6 +71,7 @@ class Pull:
     async def _run(self, others: "Pulls") -> Path:
         WATCHER.set(self._note)
         CANCELLATION.set(self._cancellation)
+        OBSERVER.set(Observer(self._log_wait, self._cancellation.check))
         download = await off_loop(lambda: _plan(self.repository))
         own = {file.blob for file in download.files}
         coming = {f.blob: f.missing_bytes for p in others for f in p.files if f.blob not in own}
@@ -77,6 +81,11 @@ class Pull:
             raise Conflict(str(error)) from error
         self.files = download.files
         return await off_loop(download.run)
+
+    def _log_wait(self, activity: Activity) -> None:
+        before, self.waiting = self.waiting, activity.what if activity.is_blocked else None
+        if self.waiting not in (None, before):
+            _log.info("%s: %s", self.name, self.waiting)
 
     def _note(self, progress: Progress) -> None:
         self._reported[progress.file] = progress.done_bytes

@@ -8,8 +8,10 @@ from warmlm.pool.memory.estimate import Estimate
 from warmlm.store.card import Use
 from warmlm_engines.protocol import Output
 
-# "waiting" is for memory.
+# "waiting" is for memory, or for another process.
 State = Literal["unloaded", "waiting", "loading", "ready", "failed"]
+# A wait with no progress for so long is called stuck.
+STUCK_SECONDS = 10
 
 
 @dataclass(slots=True)
@@ -50,6 +52,14 @@ class AdapterStatus:
 
 
 @dataclass(frozen=True, slots=True)
+class WaitStatus:
+    what: str
+    seconds: int
+    # Since it last made progress.
+    stalled_seconds: int
+
+
+@dataclass(frozen=True, slots=True)
 class Status:
     name: str
     state: State
@@ -82,3 +92,4 @@ class Status:
     base: str | None = None
     # When it will be unloaded, if no request comes.
     expires_at: datetime | None = None
+    waits: tuple[WaitStatus, ...] = ()

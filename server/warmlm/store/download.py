@@ -1,14 +1,14 @@
 """One file into the hub's cache, carrying on from where an earlier run was stopped."""
 
 import hashlib
+import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
-from filelock import FileLock
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
 from tqdm import tqdm
 
@@ -16,9 +16,11 @@ from warmlm.errors import SourceError
 from warmlm.store.hub_cache import write_receipt
 from warmlm.store.progress import WATCHER, Progress, Watcher, check_cancelled
 from warmlm.store.transfer import complete
+from warmlm_engines.waiting import OBSERVER, Activity, locked, report
 
 _SHA256_DIGITS = 64
 _REPORTED_BYTES = 2**20
+_HASHED_BYTES = 2**24
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,16 +48,20 @@ class HubFile:
 
     def download(self) -> None:
         storage, digest = self.blob.parents[1], self.blob.name
-        is_new = not self.blob.exists()
         check_cancelled()
-        # Large files are named by their SHA-256. The very largest are served by Xet alone.
-        if len(digest) == _SHA256_DIGITS and 0 < self.size <= constants.MAX_HTTP_DOWNLOAD_SIZE:
-            with FileLock(storage.parent / ".locks" / storage.name / f"{digest}.lock"):
-                if is_new := not self.blob.exists():
-                    write_receipt(self.blob)
-                    self._resume()
+        # The library takes this lock too, but would wait for it without end.
+        with locked(storage.parent / ".locks" / storage.name / f"{digest}.lock", self._unfinished):
+            self.note(0)
+            # Large files are named by their SHA-256. The very largest are served by Xet alone.
+            is_ours = (
+                len(digest) == _SHA256_DIGITS and 0 < self.size <= constants.MAX_HTTP_DOWNLOAD_SIZE
+            )
+            if (is_new := not self.blob.exists()) and is_ours:
+                write_receipt(self.blob)
+                self._resume()
         # This links the blob into the snapshot, and fetches it first if we have not.
-        quiet: Any = partial(_Reporter, watcher, self) if (watcher := WATCHER.get()) else None
+        watcher = WATCHER.get() or (OBSERVER.get() and (lambda _: None))
+        quiet: Any = partial(_Reporter, watcher, self) if watcher else None
         hf_hub_download(
             self.repository,
             self.name,
@@ -66,6 +72,9 @@ class HubFile:
         if is_new:
             write_receipt(self.blob)
 
+    def note(self, done: int) -> None:
+        report(Activity(f"downloading {self.name} from {self.repository}", done))
+
     @property
     def _unfinished(self) -> Path:
         return self.blob.with_suffix(".incomplete")
@@ -75,13 +84,27 @@ class HubFile:
         url = hf_hub_url(self.repository, self.name, revision=self.commit)
         with self._unfinished.open("a+b") as file:
             with self._bar(file.tell()) as bar:
-                complete(file, url, self.size, lambda length: bar.update(length - bar.n))
-            file.seek(0)
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+
+                def advance(length: int) -> None:
+                    self.note(length)
+                    bar.update(length - bar.n)
+
+                complete(file, url, self.size, advance)
+            digest = self._digest(file)
         if digest != self.blob.name:
             self._unfinished.unlink()
             raise SourceError(f"{self.name} arrived damaged and was discarded; try again")
         self._unfinished.rename(self.blob)
+
+    def _digest(self, file: IO[bytes]) -> str:
+        file.seek(0)
+        digest = hashlib.sha256()
+        while chunk := file.read(_HASHED_BYTES):
+            digest.update(chunk)
+            report(Activity(f"checking {self.name} from {self.repository}", file.tell()))
+            # Whoever waits for the lock judges us by the file.
+            os.utime(file.fileno())
+        return digest.hexdigest()
 
     def _bar(self, done: int) -> "tqdm[Any]":
         if watcher := WATCHER.get():
@@ -109,6 +132,7 @@ class _Reporter(tqdm):  # type: ignore[type-arg]
         check_cancelled()
         self.n += int(n or 0)
         remote, done = self._remote, int(self.n)
+        remote.note(done)
         if abs(done - self._reported) >= _REPORTED_BYTES or done >= remote.size:
             self._reported = done
             self._watcher(Progress(remote.repository, remote.name, done, remote.size))

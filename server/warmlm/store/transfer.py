@@ -54,7 +54,9 @@ def complete(file: IO[bytes], url: str, size: int, report: Callable[[int], objec
             if (asked := _pause_asked(error)) is None or (pause := next(pauses, None)) is None:
                 raise
             _log.warning("the download was interrupted, and goes on in %d s", max(asked, pause))
-            time.sleep(max(asked, pause))
+            for _ in range(max(asked, pause)):
+                time.sleep(1)
+                check_cancelled()
 
 
 def _append(file: IO[bytes], url: str, size: int, report: Callable[[int], object]) -> None:

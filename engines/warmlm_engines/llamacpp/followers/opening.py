@@ -36,7 +36,7 @@ def open_follower(
         path = converted_follower(follower, spec.recipe, spec.home)
         whole = replace(spec.placement, gpu_layers=None, experts="device")
         model = library.load_model(path, whole, with_head=not layers)
-        stamp = f"{path.resolve()} {path.stat().st_size} {path.stat().st_mtime_ns}"
+        stamp = f"{path.resolve()} {path.stat().st_size} {path.stat().st_ctime_ns}"
     assert model
     context = FollowerContext(library, model, _params(main, spec, follower))
     if context.vocabulary_size != vocabulary_size:

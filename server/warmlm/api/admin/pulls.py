@@ -40,10 +40,11 @@ def pull_routes(pool: ModelPool) -> APIRouter:
 
     @routes.get("")
     async def list_pulls() -> Json:
-        running = pool.changes.pulls
-        return {
-            "pulls": [{"name": p.name, "clients": p.clients} | asdict(p.latest) for p in running]
-        }
+        running = (
+            {"name": p.name, "clients": p.clients, "waiting": p.waiting} | asdict(p.latest)
+            for p in pool.changes.pulls
+        )
+        return {"pulls": list(running)}
 
     @routes.post("")
     async def pull(request: Request) -> Response:

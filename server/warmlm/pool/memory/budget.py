@@ -80,6 +80,8 @@ class Budget:
                     claim.granted.set_exception(NoRoom("the model was unloaded"))
         elif tenant in self._held:
             self._held[tenant] -= size
+            if not self._held[tenant]:
+                del self._held[tenant]
         self.settle()
 
     def settle(self) -> None:

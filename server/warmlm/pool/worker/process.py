@@ -2,11 +2,12 @@
 
 import asyncio
 import itertools
+import logging
 import os
 import pickle
 import signal
 import sys
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
@@ -15,7 +16,7 @@ import psutil
 
 from warmlm.errors import ModelUnavailable, WarmlmError
 from warmlm.inference.model import JobEvent
-from warmlm.pool.worker.watchdog import Pulse, Watchdog
+from warmlm.pool.worker.watchdog import Effort, Pulse, Watchdog
 from warmlm_engines.protocol import (
     FRAME_HEADER,
     Accepted,
@@ -38,13 +39,17 @@ from warmlm_engines.protocol import (
     Step,
     frame,
 )
+from warmlm_engines.waiting import Activity
 from warmlm_engines.weights import Adapter
 
 Answer = TypeVar("Answer")
 
 _CLOSING_SECONDS = 10
+_DYING_SECONDS = 60
 # How many of a job's events may wait for a reader that has stopped.
 _LONGEST_BACKLOG = 16_384
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -62,12 +67,13 @@ class Worker:
         self._name = name
         self._process, self._input, self._output = process, process.stdin, process.stdout
         self._ids = itertools.count()
-        self._messages, self._is_loaded = 0, False
+        self._messages, self.is_loaded = 0, False
         # Those that it has yet to finish.
         self._jobs: dict[int, _Inbox] = {}
-        self._attaching: dict[str, asyncio.Future[str | None]] = {}
+        self._attaching: dict[str, asyncio.Future[Attached]] = {}
         self._reason: str | None = None
         self.memory_use: MemoryUse | None = None
+        self.on_activity: Callable[[Activity], None] = lambda _: None
 
     @classmethod
     async def spawn(cls, name: str, *, shares_cores: bool) -> Self:
@@ -109,14 +115,16 @@ class Worker:
                         self._deliver(output)
                 case Accepted() | Refused():
                     self._deliver(event)
-                case Attached(key, fault):
-                    self._attaching.pop(key).set_result(fault)
+                case Attached(key):
+                    self._attaching.pop(key).set_result(event)
+                case Activity():
+                    self.on_activity(event)
                 case MemoryUse():
                     self.memory_use = event
                 case Failed(reason):
                     raise ModelUnavailable(reason)
                 case _:
-                    self._is_loaded |= isinstance(event, Loaded)
+                    self.is_loaded |= isinstance(event, Loaded)
                     return event
 
     async def run(self, job: Job | Encode) -> AsyncGenerator[JobEvent]:
@@ -142,16 +150,18 @@ class Worker:
                 await asyncio.sleep(1)
             self._output.set_exception(ModelUnavailable(fault))
 
-    async def attach(self, adapter: Adapter) -> str | None:
-        """Load an adapter, or say why it cannot be."""
-        fault = None
+    def effort(self) -> Callable[[], bool]:
+        """Tells whether it has worked since the last time."""
+        return Effort(self._process.pid).has_grown
+
+    async def attach(self, adapter: Adapter) -> Attached:
         if not self._reason:
             answer = self._attaching[adapter.key] = asyncio.Future()
             self._send(Attach(adapter))
-            fault = await asyncio.shield(answer)
+            attached = await asyncio.shield(answer)
         if self._reason:
             raise ModelUnavailable(f"{self._name}: {self._reason}")
-        return fault
+        return attached
 
     def detach(self, key: str) -> None:
         self._send(Detach(key))
@@ -162,7 +172,8 @@ class Worker:
         while self._jobs:
             self._jobs.popitem()[1].events.put_nowait(ModelUnavailable(f"{self._name}: {reason}"))
         while self._attaching:
-            self._attaching.popitem()[1].set_result(None)
+            key, answer = self._attaching.popitem()
+            answer.set_result(Attached(key, reason))
         if gently:
             self._send(Close())
             with suppress(TimeoutError, ConnectionError, ModelUnavailable):
@@ -171,7 +182,13 @@ class Worker:
         with suppress(ProcessLookupError):
             if self._process.returncode is None:
                 os.kill(self._process.pid, signal.SIGKILL)
-        await self._process.wait()
+        try:
+            await asyncio.wait_for(self._process.wait(), _DYING_SECONDS)
+        except TimeoutError:
+            # It is caught in a driver or a file system. Whoever waits for its room would be too.
+            _log.error(
+                "%s: process %d does not end, and is given up", self._name, self._process.pid
+            )
 
     def _send(self, command: Command) -> None:
         if not self._input.is_closing():
@@ -209,7 +226,7 @@ class Worker:
             self._send(Cancel(job))
 
     def _pulse(self, process: psutil.Process) -> Pulse:
-        owes_work = self._is_loaded and bool(self._jobs)
+        owes_work = self.is_loaded and bool(self._jobs)
         cpu_seconds, status = sum(process.cpu_times()[:2]), process.status()
         is_stopped, on_disk = status == psutil.STATUS_STOPPED, status == psutil.STATUS_DISK_SLEEP
         return Pulse(self._messages, owes_work, cpu_seconds, is_stopped, on_disk)

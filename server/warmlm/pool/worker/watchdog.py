@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 
+import psutil
+
 _STOPPED_SECONDS = 3
 _MOTIONLESS_SECONDS = 15
+# Of each second. A process that only polls uses less.
+_WORKING_SECONDS = 0.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +19,23 @@ class Pulse:
     cpu_seconds: float
     is_stopped: bool
     waits_for_disk: bool = False
+
+
+class Effort:
+    """For a load, which sends nothing as it goes: it computes, or else it reads into memory."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid, self._cpu_seconds, self._resident = pid, 0.0, 0
+
+    def has_grown(self) -> bool:
+        try:
+            process = psutil.Process(self._pid)
+            cpu_seconds, resident = sum(process.cpu_times()[:2]), process.memory_info().rss
+        except psutil.Error:
+            return False
+        grown = cpu_seconds - self._cpu_seconds > _WORKING_SECONDS or resident > self._resident
+        self._cpu_seconds, self._resident = cpu_seconds, resident
+        return grown
 
 
 class Watchdog:
