@@ -38,11 +38,15 @@ class Descriptor:
 
     # The distribution that it runs on, for `warmlm doctor`.
     package: ClassVar[str | None] = None
+    # A module that installs that, for `python -m`. Its output says why it could not.
+    installer: ClassVar[str | None] = None
     formats: ClassVar[tuple[Format, ...]] = get_args(Format)
     # The format that it exports, and whose builds `warmlm tune` recommends for it.
     own_format: ClassVar[Format | None] = None
     adapter_formats: ClassVar[tuple[AdapterFormat, ...]] = get_args(AdapterFormat)
     runs_encoders: ClassVar[bool] = True
+    # Whether `engine = "auto"` takes it for a model that the more suitable engines cannot run.
+    is_last_resort: ClassVar[bool] = False
     settings: ClassVar[frozenset[str]] = _USUAL_SETTINGS
     quantizations: ClassVar[tuple[Quantization, ...]] = ("none", "q8", "q4")
     kv_types: ClassVar[tuple[KvType, ...]] = ("f16", "q8", "q4")
@@ -53,9 +57,21 @@ class Descriptor:
         """Its name in a sentence."""
         return self.name
 
+    @property
+    def is_installed(self) -> bool:
+        """If not, its installer is run when a model first needs it."""
+        return True
+
     def suitability(self, model: ModelKind, *, apple_silicon: bool) -> int:
         """`engine = "auto"` takes the highest. With 0, it is used only when it is named."""
         return 0
+
+    def model_faults(self, model: ModelKind, weights: Weights) -> Iterator[str]:
+        """Why it cannot run a model in one of its formats, in words for the user.
+
+        The model may not be downloaded yet: its files then hold their headers alone.
+        """
+        yield from ()
 
     def sees(self, projector: Weights) -> bool:
         """Whether its backend is `Seeing`, with this projector."""

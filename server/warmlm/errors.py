@@ -13,6 +13,18 @@ class SourceError(WarmlmError):
     """A model's files cannot be found, fetched or read."""
 
 
+class UnsupportedModel(SourceError, SettingsError):
+    """The files are sound, but what they hold cannot be served."""
+
+
+class NotAModel(UnsupportedModel):
+    """An adapter, or another companion of a model."""
+
+
+class NotOffered(SourceError):
+    """The hub has no such repository, or keeps it from us."""
+
+
 class AdapterError(SourceError):
     """An adapter cannot be used."""
 
@@ -76,6 +88,18 @@ class QueueFull(WarmlmError):
 
 class ModelUnavailable(WarmlmError):
     """A model could not be loaded, or its worker died."""
+
+
+class ModelRefused(ModelUnavailable):
+    """It cannot load as it is, however often that is tried."""
+
+
+class EngineToCome(ModelUnavailable):
+    """Its library is installed when the model first loads."""
+
+    def __init__(self, engine: str) -> None:
+        super().__init__(f"the engine {engine} is not installed yet")
+        self.engine = engine
 
 
 class BackingOff(ModelUnavailable):

@@ -98,7 +98,7 @@ def test_a_plug_ins_encoder_embeds(server, embedder, engine):
 
 def test_a_plug_in_with_no_encoder_is_refused_by_name(server):
     response = server.http.post("/v1/embeddings", json={"model": "no-encoder", "input": "a"})
-    assert response.status_code == 503
+    assert response.status_code == 400
     assert "the engine scripted runs no models for embeddings" in response.text
 
 

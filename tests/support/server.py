@@ -30,6 +30,8 @@ def until(condition, seconds=90):
 
 def environment(home, **variables):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("WARMLM_")}
+    # No test may reach for the real index of llama.cpp's wheels.
+    inherited["WARMLM_WHEEL_INDEX"] = ""
     return inherited | {"WARMLM_HOME": str(home), **{k: str(v) for k, v in variables.items()}}
 
 

@@ -35,6 +35,7 @@ from warmlm_engines.protocol import (
     MemoryUse,
     ModelSpec,
     Picture,
+    Unsupported,
 )
 from warmlm_engines.sampling import NO_TOKEN, Pick
 
@@ -55,7 +56,7 @@ class LlamaCppBackend:
         spec: ModelSpec,
         timer: Timer | None = None,
     ) -> None:
-        check_servable(model, spec)
+        check_servable(spec)
         self._library, self._model = library, model
         self._placement = spec.placement
         self._adapters: dict[str, Any] = {}
@@ -89,7 +90,7 @@ class LlamaCppBackend:
         context = llama_cpp.llama_init_from_model(model, params)
         if context is None:
             if "cache" in (errors := library.last_errors()) and "alloc" not in errors:
-                raise LoadError(f"llama.cpp cannot use this kv_cache for this model: {errors}")
+                raise Unsupported(f"llama.cpp cannot use this kv_cache for this model: {errors}")
             raise LoadError(
                 f"llama.cpp cannot make room for {kv_tokens} tokens ({errors}); "
                 "lower context, kv_tokens or parallel"
@@ -97,7 +98,7 @@ class LlamaCppBackend:
         memory = llama_cpp.llama_get_memory(context)
         vocab = llama_cpp.llama_model_get_vocab(model)
         if memory is None or vocab is None:
-            raise LoadError("the model does not generate text")
+            raise Unsupported("the model does not generate text")
         self._context, self._memory = context, memory
         # DeepSeek V4's memory compresses each sequence into buffers of its own, and so has a state
         # like a recurrent one. It shows itself by refusing a range even while it is empty.

@@ -5,6 +5,10 @@ from importlib.util import find_spec
 
 from warmlm_engines.descriptor import Descriptor, ModelKind
 from warmlm_engines.encoder_layout import DECODERS
+from warmlm_engines.llamacpp import install
+from warmlm_engines.llamacpp.architectures import is_unknown
+from warmlm_engines.llamacpp.convertible import CannotConvert, read_config
+from warmlm_engines.llamacpp.defects import DEFECTS
 from warmlm_engines.llamacpp.encoder_support import convertible_layout
 from warmlm_engines.llamacpp.followers.support import faults
 from warmlm_engines.llamacpp.memory import LlamaCppMemory
@@ -23,16 +27,35 @@ _GPU_BUILDS = {
 
 class LlamaCppDescriptor(Descriptor):
     title = "llama.cpp"
-    package = "llama-cpp-python"
+    package = install.PACKAGE
+    installer = install.__name__
     formats = ("gguf", "safetensors")
     own_format = "gguf"
+    is_last_resort = True
     memory_model = LlamaCppMemory
+
+    @property
+    def is_installed(self) -> bool:
+        return install.is_installed()
 
     def suitability(self, model: ModelKind, *, apple_silicon: bool) -> int:
         if model.is_encoder and model.format == "safetensors":
             # Another engine that is there can do as well.
             return int(model.architecture != "mpnet" and find_spec("llama_cpp") is not None)
         return int(model.format in self.formats)
+
+    def model_faults(self, model: ModelKind, weights: Weights) -> Iterator[str]:
+        try:
+            if not weights.is_gguf:
+                read_config(weights)
+            elif model.architecture in DEFECTS and not model.is_encoder:
+                yield DEFECTS[model.architecture]
+            elif is_unknown(model.architecture):
+                yield f"llama.cpp cannot read the architecture {model.architecture!r}"
+        except CannotConvert as error:
+            yield str(error)
+        except (LookupError, TypeError, ValueError) as error:
+            yield f"its config.json is not as llama.cpp's converter expects: {error!r}"
 
     def sees(self, projector: Weights) -> bool:
         return projector.is_gguf or projector.architecture in smolvlm.MODEL_TYPES

@@ -5,7 +5,7 @@ import ctypes
 import llama_cpp
 
 from warmlm_engines.encoding import Frame
-from warmlm_engines.protocol import LoadError, Vocabulary
+from warmlm_engines.protocol import Unsupported, Vocabulary
 from warmlm_engines.tokenizer import Tokenizer
 
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
@@ -18,7 +18,7 @@ class GgufTokenizer(Tokenizer):
     def __init__(self, model: llama_cpp.llama_model_p) -> None:
         vocab = llama_cpp.llama_model_get_vocab(model)
         if vocab is None or llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_NONE:
-            raise LoadError("the GGUF file has no vocabulary")
+            raise Unsupported("the GGUF file has no vocabulary")
         self._vocab = vocab
 
         tokens = range(llama_cpp.llama_vocab_n_tokens(vocab))

@@ -29,6 +29,10 @@ REMAPPED = frozenset(
 )
 # Those that it lacks, though their text model is a Llama.
 WRAPPED_LLAMAS = frozenset({"idefics3", "smolvlm"})
+# It runs this one with another's module, going by the model's class.
+_BY_CLASS = "bailing_hybrid"
+# The other programs' quantisations that it reads.
+_PACKINGS = ("awq", "bitnet", "compressed-tensors", "fp8", "gptq", "modelopt", "mxfp4", "mxfp8")
 
 
 class MlxDescriptor(Descriptor):
@@ -37,6 +41,7 @@ class MlxDescriptor(Descriptor):
     formats = ("mlx", "safetensors")
     own_format = "mlx"
     adapter_formats = ("mlx", "peft")
+    is_last_resort = True
     settings = frozenset({"group_size", "experts", "expert_cache"})
     quantizations = get_args(Quantization)
     kv_types = get_args(KvType)
@@ -56,6 +61,15 @@ class MlxDescriptor(Descriptor):
             read_encoder_layout(weights)
         except LoadError as error:
             yield str(error)
+
+    def model_faults(self, model: ModelKind, weights: Weights) -> Iterator[str]:
+        packing = (weights.metadata.get("quantization_config") or {}).get("quant_method")
+        if find_spec("mlx_lm") is None:
+            yield "MLX is not installed; on Linux, it comes with warmlm's extra `mlx`"
+        elif not (model.is_encoder or _has(model.architecture)):
+            yield f"MLX has no code for the architecture {model.architecture!r}"
+        elif model.format != "mlx" and packing not in (None, *_PACKINGS):
+            yield f"MLX cannot read weights that {packing} has quantised"
 
     def sees(self, projector: Weights) -> bool:
         try:
@@ -97,4 +111,4 @@ def _has(architecture: str) -> bool:
         return False
     module = Path(spec.origin).parent / "models" / f"{architecture}.py"
     has_own = architecture.isidentifier() and module.exists()
-    return has_own or architecture in REMAPPED | WRAPPED_LLAMAS
+    return has_own or architecture in {*REMAPPED, *WRAPPED_LLAMAS, _BY_CLASS}

@@ -11,7 +11,7 @@ from warmlm_engines.mlx.batch import has_known_caches
 from warmlm_engines.mlx.packing import Affine, Codec, Plain
 from warmlm_engines.mlx.row import Codecs, Row
 from warmlm_engines.mlx.turbo import Turbo
-from warmlm_engines.protocol import KvType, LoadError, ModelSpec
+from warmlm_engines.protocol import KvType, ModelSpec, Unsupported
 from warmlm_engines.tokenizer import SAMPLE_TEXT
 from warmlm_engines.tokenizer.huggingface import JsonTokenizer
 
@@ -24,7 +24,7 @@ def choose_codecs(model: Any, spec: ModelSpec) -> Codecs:
     if format.is_plain:
         return {}
     if not has_known_caches(row):
-        raise LoadError("this architecture keeps a cache of its own, which cannot be quantised")
+        raise Unsupported("this architecture keeps a cache of its own, which cannot be quantised")
     if not _TURBO_BITS.keys().isdisjoint({format.keys, format.values}):
         sample = JsonTokenizer(spec.weights.path).encode(SAMPLE_TEXT)
         model(mx.array([sample]), cache=row.caches)

@@ -15,7 +15,7 @@ from warmlm_engines.mlx.device import is_on_cuda, limit_memory
 from warmlm_engines.mlx.experts.layers import cache_experts
 from warmlm_engines.mlx.lora import fuse
 from warmlm_engines.mlx.vision.tensors import read_tower
-from warmlm_engines.protocol import ExportModel, LoadError, ModelSpec, Recipe
+from warmlm_engines.protocol import ExportModel, LoadError, ModelSpec, Recipe, Unsupported
 
 _MODES = {"q8": (8, "affine"), "q4": (4, "affine"), "fp8": (8, "mxfp8")}
 _COMPANIONS = (
@@ -45,7 +45,9 @@ def load_weights(recipe: Recipe, expert_bytes: int = 0) -> tuple[Any, dict[str, 
             recipe.weights.path, lazy=True, get_model_classes=model_classes, trust_remote_code=False
         )
     except (ValueError, RuntimeError) as error:
-        raise LoadError(f"mlx-lm cannot load {recipe.weights.path}: {error}") from error
+        # MLX raises the other for a file that it cannot read, and for a lack of memory.
+        kind = Unsupported if isinstance(error, ValueError) else LoadError
+        raise kind(f"mlx-lm cannot load {recipe.weights.path}: {error}") from error
     if expert_bytes:
         cache_experts(model, recipe.weights, expert_bytes)
     if recipe.fused:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import mlx.core as mx
 
-from warmlm_engines.protocol import LoadError
+from warmlm_engines.protocol import Unsupported
 
 
 class Codec(Protocol):
@@ -37,7 +37,7 @@ class Affine:
 
     def pack(self, vectors: mx.array) -> mx.array:
         if vectors.shape[-1] % self.group_size:
-            raise LoadError(
+            raise Unsupported(
                 f"kv_cache's group_size of {self.group_size} does not divide this model's heads "
                 f"of {vectors.shape[-1]}"
             )

@@ -11,7 +11,7 @@ from functools import cache
 import mlx.core as mx
 import numpy as np
 
-from warmlm_engines.protocol import LoadError
+from warmlm_engines.protocol import Unsupported
 from warmlm_engines.sampling import Floats
 
 _WORD = 32
@@ -41,7 +41,7 @@ class Turbo:
         """`sample` is heads by tokens by channels."""
         width = sample.shape[-1]
         if width % (2 * _WORD):
-            raise LoadError(f"TurboQuant needs heads of a multiple of 64, and these have {width}")
+            raise Unsupported(f"TurboQuant needs heads of a multiple of 64, and these have {width}")
         self._half, self._bits = width // 2, (lesser_bits + 1, lesser_bits)
         self._levels = [mx.array(codebook(bits, self._half)) for bits in self._bits]
         self.mean = sample.mean(1, keepdims=True).astype(np.float16).astype(np.float32)

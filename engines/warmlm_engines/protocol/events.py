@@ -49,6 +49,7 @@ class MemoryUse:
 @dataclass(frozen=True, slots=True)
 class Failed:
     reason: str
+    is_permanent: bool = False
 
 
 @dataclass(frozen=True, slots=True)

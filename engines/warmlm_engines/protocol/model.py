@@ -24,6 +24,10 @@ class LoadError(Exception):
     """A model or an adapter cannot be loaded. The message is for the user."""
 
 
+class Unsupported(LoadError):
+    """The engine cannot run this model, or not with these settings. Trying again will not help."""
+
+
 class WriteError(LoadError):
     """The disk is at fault, and not the model or the adapter."""
 

@@ -12,10 +12,10 @@ from warmlm_engines.protocol import (
     Close,
     Encode,
     Loaded,
-    LoadError,
     ModelSpec,
     Opened,
     Step,
+    Unsupported,
 )
 from warmlm_engines.scheduler.encoder_queue import EncoderQueue
 from warmlm_engines.tokenizer import Tokenizer
@@ -40,7 +40,9 @@ class EncoderWorker:
     def serve(self) -> NoReturn:
         engine, spec = start_engine(self._spec.engine, self._spec.placement.rpc), self._spec
         if not isinstance(engine, EncodingEngine):
-            raise LoadError(f"the engine {spec.engine} runs no models for embeddings or reranking")
+            raise Unsupported(
+                f"the engine {spec.engine} runs no models for embeddings or reranking"
+            )
         tokenizer = engine.tokenizer(spec)
         intake = open_intake(engine, tokenizer, spec)
         self._pipe.send(Opened(tokenizer.vocabulary))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from warmlm_engines.protocol import FRAME_HEADER, Event, Failed, LoadError, frame
+from warmlm_engines.protocol import FRAME_HEADER, Event, Failed, LoadError, Unsupported, frame
 
 
 class Pipe:
@@ -38,7 +38,7 @@ class Pipe:
         try:
             yield
         except (LoadError, OSError) as error:
-            self.send(Failed(str(error)))
+            self.send(Failed(str(error), isinstance(error, Unsupported)))
             os._exit(1)
         except Exception as error:
             logging.exception("the worker failed")

@@ -6,7 +6,7 @@ from itertools import count
 
 from warmlm_engines.backend import Backend, Seeing
 from warmlm_engines.pictures import PictureError, Tile
-from warmlm_engines.protocol import LoadError, ModelSpec, Picture, Span, TokenIds
+from warmlm_engines.protocol import LoadError, ModelSpec, Picture, Span, TokenIds, Unsupported
 from warmlm_engines.tokenizer import Tokenizer
 
 _LARGEST = Picture(4096, 4096, b"", b"")
@@ -28,7 +28,7 @@ class Sight:
         self._backend, self._tokenizer = backend, tokenizer
         largest = sum(p.tokens for p in backend.lay_out(_LARGEST, 0) if isinstance(p, Tile))
         if largest > (most := spec.picture_tokens or largest):
-            raise LoadError(f"picture_tokens is {most}, but this model's pictures need {largest}")
+            raise Unsupported(f"picture_tokens is {most}, but this model's pictures need {largest}")
         projector = spec.recipe.projector
         files = sorted({tensor.file.resolve() for tensor in projector.tensors.values()})
         stamps = [(str(file), file.stat().st_size, file.stat().st_ctime_ns) for file in files]

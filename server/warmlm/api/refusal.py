@@ -9,7 +9,7 @@ from warmlm.api.anthropic import errors as anthropic_errors
 from warmlm.api.http import errors as openai_errors
 from warmlm.api.http.access_log import record_of
 from warmlm.api.ollama import errors as ollama_errors
-from warmlm.errors import BackingOff, QueueFull
+from warmlm.errors import BackingOff, NoRoom, QueueFull
 
 
 async def refusal(request: Request, error: Exception) -> Response:
@@ -21,6 +21,9 @@ async def refusal(request: Request, error: Exception) -> Response:
         error = HTTPException(error.status_code, f"{error.detail}: {request.method} {path}")
     elif isinstance(error, BackingOff | QueueFull):
         headers = {"Retry-After": str(error.seconds if isinstance(error, BackingOff) else 1)}
+    elif isinstance(error, NoRoom):
+        # OpenAI's and Anthropic's SDKs would retry a 503.
+        headers = {"X-Should-Retry": "false"}
     shapes = {anthropic.PREFIX: anthropic_errors, f"{ollama.PREFIX}/": ollama_errors}
     errors = next((shapes[prefix] for prefix in shapes if path.startswith(prefix)), openai_errors)
     status, body = errors.error_body(error)

@@ -11,6 +11,7 @@ from warmlm.cli.connect import connect
 from warmlm.cli.convert import convert
 from warmlm.cli.doctor import doctor
 from warmlm.cli.fit import fit
+from warmlm.cli.install import install
 from warmlm.cli.launch import launch
 from warmlm.cli.profile import profile
 from warmlm.cli.ps import ps
@@ -69,6 +70,7 @@ def main() -> None:
         ps,
         stop,
         convert,
+        install,
         doctor,
         fit,
         tune,

@@ -28,7 +28,9 @@ def doctor(as_json: AsJson = False) -> None:
 
 
 def _facts(found: "Audit") -> list[tuple[str, object]]:
-    hardware = found.hardware
+    from warmlm.store.judgement import described_engines
+
+    hardware, later = found.hardware, "; it comes when a model needs it, or by `warmlm install`"
     kind = {True: "laptop", False: "not a laptop", None: "not visible"}[hardware.laptop]
     accelerators = [
         f"{each.kind}: {each.name}"
@@ -52,7 +54,7 @@ def _facts(found: "Audit") -> list[tuple[str, object]]:
                 name,
                 f"{each.version} on {each.device or 'nothing'}"
                 if each.version
-                else "not installed",
+                else f"not installed{later if described_engines()[name].installer else ''}",
             )
             for name, each in found.engines.items()
         ),

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from warmlm.errors import SettingsError
@@ -59,3 +59,17 @@ def named_adapters(flags: Iterable[str]) -> dict[str, str]:
         if adapters.setdefault(name, source) != source:
             raise SettingsError(f"--adapter {name} is given twice")
     return adapters
+
+
+def model_of_run(
+    source: str, adapter: str | None, flags: Mapping[str, Any], settings: Iterable[str]
+) -> dict[str, Any]:
+    """Its table of settings. As there is one model, neither it nor its adapter needs a name."""
+    adapters = named_sources([adapter] if adapter else [])
+    adapters = {"adapter" if name == own else name: own for name, own in adapters.items()}
+    unnamed = (each.removeprefix(f"{source}.").removeprefix("default.") for each in settings)
+    own = own_settings(f"default.{each}" for each in unnamed)
+    if others := own.keys() - {"default"}:
+        raise SettingsError(f"--set: there is no model {min(others).removeprefix('default.')!r}")
+    table = {"source": source, "parallel": 1, **flags, **own.get("default", {})}
+    return table | {"adapters": adapters | table.get("adapters", {})}

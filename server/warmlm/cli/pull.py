@@ -30,6 +30,7 @@ def pull(
     from warmlm.store.folders import find_in_folders
     from warmlm.store.hub import plan_download
     from warmlm.store.hub_names import parse_hub_name
+    from warmlm.store.preview import check_pull
 
     if source.startswith("ollama:"):
         raise SourceError(f"get Ollama's models with `ollama pull {source.partition(':')[2]}`")
@@ -40,6 +41,7 @@ def pull(
     if server := next(iter(find_servers(call)), None):
         if asks and server.record:
             if (download := plan_download(repository, update=True)).size > LARGE_DOWNLOAD:
+                check_pull(download)
                 confirm(f"{download.describe()}. Go on?")
             asks = False
         try:
@@ -55,6 +57,7 @@ def pull(
             _offer_drafts(repository)
             return
     download = plan_download(repository, update=True)
+    check_pull(download)
     _log.info("%s", download.describe() if download.files else f"{source} is up to date")
     download.check_disk()
     if download.size > LARGE_DOWNLOAD and asks:

@@ -12,7 +12,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from warmlm.cli.completion import model_names
-from warmlm.cli.flags import LOADING_FLAGS, ROOM_FLAGS, flag_for, given, typed, with_flags
+from warmlm.cli.flags import (
+    LOADING_FLAGS,
+    ROOM_FLAGS,
+    SERVING_FLAGS,
+    flag_for,
+    given,
+    typed,
+    with_flags,
+)
+from warmlm.cli.offer import offer_model
+from warmlm.cli.one_model import model_of_run
 from warmlm.cli.running_server import RunningServer, find_servers, is_named
 from warmlm.cli.served_model import add_served, find_served
 from warmlm.cli.terminal import Host, Port, UrlOption, confirm_downloads, has_terminal
@@ -22,16 +32,21 @@ if TYPE_CHECKING:
     from warmlm.cli.talk import Ask
 
 _PIPE_SECONDS = 2
+_FOR_THE_MODEL = {*LOADING_FLAGS, *SERVING_FLAGS, "set"}
 
 _log = logging.getLogger(__name__)
 
 
-@with_flags(LOADING_FLAGS, ROOM_FLAGS)
+@with_flags(LOADING_FLAGS, SERVING_FLAGS, ROOM_FLAGS)
 def run(
     call: typer.Context,
     source: Annotated[
-        str, typer.Argument(help="A model's source, or its name.", autocompletion=model_names)
-    ],
+        str | None,
+        typer.Argument(
+            help="A model's source, or its name. Default: the best for this machine is offered.",
+            autocompletion=model_names,
+        ),
+    ] = None,
     prompt: Annotated[
         str | None, typer.Argument(help="Piped input follows it. With neither, a chat begins.")
     ] = None,
@@ -47,7 +62,12 @@ def run(
     seed: int | None = None,
     max_tokens: int | None = None,
     stop: Annotated[list[str] | None, typer.Option(help="A stop string. Repeatable.")] = None,
-    adapter: Annotated[str | None, typer.Option(help="An adapter's source, or its name.")] = None,
+    adapter: Annotated[
+        str | None, typer.Option(help="An adapter: [NAME=]SOURCE, or its name.")
+    ] = None,
+    set: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A model's setting. Repeatable.")
+    ] = None,
     schema: Annotated[str | None, typer.Option(help="A JSON Schema, or its file.")] = None,
     tools: Annotated[str | None, typer.Option(help="A JSON list of tools, or its file.")] = None,
     think: Annotated[bool | None, typer.Option(help="Default: as the model likes.")] = None,
@@ -95,12 +115,14 @@ def run(
     )
     ChatRequest.parse(json.dumps(options | {"messages": [{"role": "assistant"}]}).encode())
     pictures = [read_picture(file) for file in image or ()]
+    source = source or ("default" if config or is_named(call) else offer_model())
     text = _with_piped_input(prompt)
     if served := None if local else _server_for(call, source, adapter, config):
         asking = ask_server(served[0], options | {"model": served[1]})
     else:
-        model = {"source": source, "parallel": 1, "adapters": _stated(adapter=adapter)}
-        model |= given(flags, LOADING_FLAGS)
+        # These variables are there for the server's sake.
+        serving = {key: flags[key] for key in typed(call) & SERVING_FLAGS.keys()}
+        model = model_of_run(source, adapter, given(flags, LOADING_FLAGS) | serving, set or ())
         asking = _ask_own_pool(model, config, given(flags, ROOM_FLAGS), options)
     with asking as ask:
         talk = Talk(ask, system, raw=raw, shows_thinking=show_thinking, shows_stats=stats)
@@ -117,7 +139,7 @@ def run(
 
 def _refuse_clashes(call: typer.Context) -> None:
     """Of the command line alone. A variable may be there for the server's sake."""
-    for_loading = sorted(typed(call) & LOADING_FLAGS.keys())
+    for_loading = sorted(typed(call) & _FOR_THE_MODEL)
     for_here = [*for_loading, *sorted(typed(call) & {*ROOM_FLAGS, "config", "local"})]
     if is_named(call) and for_here:
         raise SettingsError(f"{flag_for(for_here[0])} does not go with --url, --host or --port")
@@ -139,7 +161,7 @@ def _server_for(
     found = find_served(servers, source) if servers else None
     if is_named(call):
         return found or (servers[0], add_served(servers[0], source) or source)
-    asked = {key: call.params[key] for key in sorted(typed(call) & {*LOADING_FLAGS, *ROOM_FLAGS})}
+    asked = {key: call.params[key] for key in sorted(typed(call) & {*_FOR_THE_MODEL, *ROOM_FLAGS})}
     if found is None:
         is_plain = servers and not (asked or adapter or config)
         name = add_served(servers[0], source) if is_plain else None
@@ -173,10 +195,17 @@ def _ask_own_pool(
     if config:
         options = options | {"model": model["source"]}
     else:
-        options = options | ({"adapter": "adapter"} if model["adapters"] else {})
+        if "adapter" in options:
+            options = options | {"adapter": next(iter(model["adapters"]))}
         confirm_downloads([parse_source(model["source"])])
-    with Pool({} if config else {model["source"]: model}, config=config, **room) as pool:
-        pool.load(options.get("model", "default").partition("+")[0])
+    with (
+        _failures_told_once(),
+        Pool({} if config else {model["source"]: model}, config=config, **room) as pool,
+    ):
+        name = model["source"].partition("+")[0] if config else "default"
+        # Among several models, the request tells which one `default` is.
+        if model.get("preload", True) and not (config and name == "default"):
+            pool.load(name)
         yield (
             lambda said: (
                 pool.complete(said, **options)
@@ -184,6 +213,20 @@ def _ask_own_pool(
                 else pool.stream(said, **options)
             )
         )
+
+
+@contextmanager
+def _failures_told_once() -> Iterator[None]:
+    """The pool logs a model's failure and also raises it, and what is raised gets printed."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.ERROR or bool(record.exc_info)
+
+    (logger := logging.getLogger("warmlm.pool.instance")).addFilter(is_news)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_news)
 
 
 def _with_piped_input(prompt: str | None) -> str | None:

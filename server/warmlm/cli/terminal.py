@@ -46,10 +46,12 @@ def confirm_downloads(sources: "Iterable[Source]") -> None:
     for source in dict.fromkeys(s for s in sources if isinstance(s, Repository) and has_terminal()):
         if on_disk(source) is None:
             from warmlm.store.hub import plan_download
+            from warmlm.store.preview import check_pull
 
             # Whatever goes wrong here goes wrong again in the download, and is reported there.
             with suppress(SourceError):
                 if (download := plan_download(source)).size > LARGE_DOWNLOAD:
+                    check_pull(download)
                     confirm(f"{download.describe()}. Go on?")
 
 

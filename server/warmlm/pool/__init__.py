@@ -105,20 +105,23 @@ class ModelPool:
         """A name is only ever a key: never a path, and never a reason to download."""
         return self._lineup.get(name)
 
+    def name_for(self, name: str, use: Use) -> str:
+        return self._lineup.directory.for_use(name, use)
+
     async def first_for(self, use: Use) -> Member:
         """For a request that names no model. Failing any, the default will say what it is for."""
         for _ in range(2):
             for model in self:
-                if (await model.status()).use == use:
+                if model.serves(use) or (await model.status()).use == use:
                     return model
             await self.refresh()
         return self.get("default")
 
     def route(
-        self, name: str, choices: Sequence[AdapterChoice] | None = None
+        self, name: str, choices: Sequence[AdapterChoice] | None = None, use: Use | None = None
     ) -> tuple[Member, Sequence[AdapterChoice] | None]:
         """The model and adapters that `model+adapter+adapter` means, or a name and `choices`."""
-        model, adapters = self._lineup.split(name)
+        model, adapters = self._lineup.split(self.name_for(name, use) if use else name)
         if not adapters:
             return model, choices
         named = [AdapterChoice(adapter) for adapter in adapters]

@@ -6,17 +6,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from warmlm.errors import SettingsError, SourceError, WriteFailed
+from warmlm.errors import NotAModel, SettingsError, SourceError, WriteFailed
 from warmlm.pool.adapters import Registered
 from warmlm.pool.engine_choice import check_settings, described_engines
+from warmlm.pool.installing import install_engine
 from warmlm.pool.worker.process import run_one_off
 from warmlm.settings import ModelSettings
 from warmlm.store.adapter import read_adapter
 from warmlm.store.adapter_fit import fit_adapter
 from warmlm.store.card import ModelCard
 from warmlm.store.inventory import is_adapter
+from warmlm.store.judgement import check_runs_on
 from warmlm.store.source import Source, locate, parse_source, read_source
 from warmlm.store.work_folder import work_folder
+from warmlm_engines.descriptor import Descriptor
 from warmlm_engines.protocol import ExportAdapter, Exported, ExportModel, Quantization, Recipe
 from warmlm_engines.weights import AdapterFormat
 
@@ -34,7 +37,7 @@ class Conversion:
         if self.format != "gguf" and self.target.suffix.lower() == ".gguf":
             raise SettingsError(f"{self.format} is written as a folder, not as a .gguf file")
         source = parse_source(text, adapter=base is not None)
-        path = self._locate(source)
+        path = self._locate(source, judge=None if base else self._judge)
         if base is None and not is_adapter(path):
             self._write(self._model(read_source(source, path), quantize, adapter))
         elif quantize or adapter:
@@ -47,9 +50,10 @@ class Conversion:
     ) -> ExportModel:
         if self.format == "peft":
             raise SettingsError("peft is a format of adapters; a model can become gguf or mlx")
-        engine = next(e for e in described_engines().values() if e.own_format == self.format)
+        engine = self._engine
         settings = ModelSettings(source=str(card.weights.path), quantize=quantize)
         check_settings(engine, card, settings)
+        asyncio.run(install_engine(engine))
         fused = None
         if adapter:
             merged = Registered(adapter, parse_source(adapter, adapter=True))
@@ -74,9 +78,20 @@ class Conversion:
             raise SettingsError(f"for {self.format}, --base must be a checkpoint, not a GGUF file")
         return ExportAdapter(fit_adapter(card, weights), weights, name, self.format, self.target)
 
-    def _locate(self, source: Source) -> Path:
+    @property
+    def _engine(self) -> Descriptor:
+        return next(e for e in described_engines().values() if e.own_format == self.format)
+
+    def _judge(self, card: ModelCard) -> None:
+        if self.format != "peft":
+            check_runs_on(self._engine, card)
+
+    def _locate(self, source: Source, judge: Callable[[ModelCard], None] | None = None) -> Path:
         self.before_download(source)
-        return locate(source)
+        try:
+            return locate(source, judge=judge)
+        except NotAModel:
+            return locate(source)
 
     def _write(self, order: ExportModel | ExportAdapter) -> None:
         """In a hidden folder beside the target, which gets its name only when it is whole."""

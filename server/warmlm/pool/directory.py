@@ -7,6 +7,7 @@ from warmlm.pool.derived_member import DerivedMember
 from warmlm.pool.member import Member
 from warmlm.pool.roster import Wanted
 from warmlm.store import ollama
+from warmlm.store.card import Use
 from warmlm.store.hub_names import HUB_PREFIX
 from warmlm.store.names import Names
 
@@ -40,6 +41,7 @@ class Directory:
         self._exact = {name: each for each in shown for name in (each.name, *each.settings.aliases)}
         made = [each for each in made if self._exact.setdefault(each.name, each) is each]
         self.listed: list[Member] = [*shown, *made]
+        self._default_is_named = "default" in self._exact
         if self.listed:
             self._exact.setdefault("default", self.listed[0])
 
@@ -53,6 +55,14 @@ class Directory:
 
     def find(self, name: str) -> Member | None:
         return self._exact.get(name) or self._loose.get(loosely(name))
+
+    def for_use(self, name: str, use: Use) -> str:
+        """`default`, with any adapters, stands for the first model that may serve this use."""
+        head, sign, adapters = name.partition("+")
+        if loosely(head) != "default" or self._default_is_named or len(self.listed) < 2:
+            return name
+        able = (each.name for each in self.listed if each.serves(use) is not False)
+        return next(able, head) + sign + adapters
 
     def split(self, name: str) -> tuple[Member | None, list[str]]:
         """A model and its adapters. The model's own name may have a plus sign too."""

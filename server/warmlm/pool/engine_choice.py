@@ -1,41 +1,20 @@
 """Which engine runs a model, and whether it can honour the model's settings."""
 
 import platform
-from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import cache
+from collections.abc import Collection, Iterator
 from importlib.metadata import entry_points
 
 from warmlm.errors import SettingsError
 from warmlm.settings import ModelSettings
 from warmlm.store.card import ModelCard
 from warmlm.store.follower_fit import fit_follower
-from warmlm_engines.descriptor import (
-    DESCRIPTOR_GROUP,
-    OPTIONAL_SETTINGS,
-    Descriptor,
-    Format,
-    ModelKind,
-)
+from warmlm.store.judgement import can_run, check_runs_on, engines_that
+from warmlm.store.judgement import described_engines as described_engines
+from warmlm_engines.descriptor import OPTIONAL_SETTINGS, Descriptor, ModelKind
 from warmlm_engines.protocol import ENGINE_GROUP, Device
 from warmlm_engines.weights import Follower, Weights
 
 _NOT_FOR_ENCODERS = {"adapters", "draft", "draft_tokens", "kv_tokens", "kv_cache"}
-_FORMATS: dict[Format, str] = {
-    "gguf": "a GGUF file",
-    "mlx": "a model that was quantised for MLX",
-    "safetensors": "a safetensors checkpoint",
-}
-
-
-@cache
-def described_engines() -> Mapping[str, Descriptor]:
-    engines = {}
-    for point in sorted(entry_points(group=DESCRIPTOR_GROUP), key=lambda point: point.name):
-        try:
-            engines[point.name] = point.load()(point.name)
-        except (ImportError, AttributeError) as error:
-            raise SettingsError(f"the engine {point.name} is broken: {error}") from error
-    return engines
 
 
 def check_engine_name(name: str) -> None:
@@ -63,14 +42,24 @@ def best_engine(
 
 def choose_engine(card: ModelCard, settings: ModelSettings, *, apple_silicon: bool) -> Descriptor:
     if settings.engine == "auto":
-        engine = best_engine(card.kind, apple_silicon=apple_silicon)
+        engine = _able_engine(card, apple_silicon=apple_silicon)
     else:
         engine = described_engines().get(settings.engine) or Descriptor(settings.engine)
     check_settings(engine, card, settings)
     return engine
 
 
+def _able_engine(card: ModelCard, *, apple_silicon: bool) -> Descriptor:
+    """Failing any, the most suitable."""
+    engines = described_engines().values()
+    unable = [engine.name for engine in engines if not can_run(engine, card)]
+    best = best_engine(card.kind, apple_silicon=apple_silicon, avoid=unable)
+    last_resorts = (each for each in engines if each.is_last_resort and each.name not in unable)
+    return next(last_resorts, best) if best.name in unable else best
+
+
 def check_settings(engine: Descriptor, card: ModelCard, settings: ModelSettings) -> None:
+    check_runs_on(engine, card)
     for fault in (*_engine_faults(engine, card, settings), *_model_faults(card, settings)):
         raise SettingsError(fault)
 
@@ -80,7 +69,7 @@ def usable_follower(
 ) -> Follower:
     follower = fit_follower(weights, model)
     for fault in engine.follower_faults(follower, model):
-        able = _engines_that(lambda other: not any(other.follower_faults(follower, model)))
+        able = engines_that(lambda other: not any(other.follower_faults(follower, model)))
         advice = f"; it needs the engine {able}" if able else ""
         raise SettingsError(f"the draft {weights.path} is {follower.title}, and {fault}{advice}")
     if depth and depth > (follower.longest or depth):
@@ -101,23 +90,15 @@ def check_device(device: Device, engine: Descriptor, settings: ModelSettings) ->
 
 def _engine_faults(engine: Descriptor, card: ModelCard, settings: ModelSettings) -> Iterator[str]:
     kv, quantize = settings.kv_cache, settings.quantize
-    if card.pooling and not engine.runs_encoders:
-        able = _engines_that(lambda other: other.runs_encoders)
-        yield f"a model for {card.use} runs on the engine {able}, not {engine.name}"
-    if card.format not in engine.formats:
-        able = _engines_that(lambda other: card.format in other.formats)
-        yield f"{_FORMATS[card.format]} runs on the engine {able}, not {engine.name}"
-    for fault in engine.encoder_faults(card.weights) if card.pooling else ():
-        yield f"{engine.title} cannot run {fault}"
     given = set(settings.model_dump(exclude_defaults=True))
     if foreign := sorted(given & OPTIONAL_SETTINGS - engine.settings):
-        able = _engines_that(lambda other: foreign[0] in other.settings)
+        able = engines_that(lambda other: foreign[0] in other.settings)
         yield f"{foreign[0]} is a setting of {able}; {engine.title} has none"
     if quantize and quantize not in engine.quantizations:
-        able = _engines_that(lambda other: quantize in other.quantizations)
+        able = engines_that(lambda other: quantize in other.quantizations)
         yield f"{quantize} weights need the engine {able}"
     if lacking := [kind for kind in (kv.keys, kv.values) if kind not in engine.kv_types]:
-        able = _engines_that(lambda other: lacking[0] in other.kv_types)
+        able = engines_that(lambda other: lacking[0] in other.kv_types)
         own = ", ".join(engine.kv_types)
         kind = "TurboQuant" if lacking[0].startswith("turbo") else lacking[0]
         yield f"{kind} needs the engine {able}; {engine.title}'s kv_cache may be {own}"
@@ -131,10 +112,6 @@ def _engine_faults(engine: Descriptor, card: ModelCard, settings: ModelSettings)
     wanted = "projector" if settings.projector_source else "picture_tokens"
     if card.projector and wanted in given and not engine.sees(card.projector):
         yield f"{wanted} is set, but {engine.title} takes no pictures with {card.projector.path}"
-
-
-def _engines_that(can: Callable[[Descriptor], bool]) -> str:
-    return " or ".join(name for name, engine in described_engines().items() if can(engine))
 
 
 def _model_faults(card: ModelCard, settings: ModelSettings) -> Iterator[str]:

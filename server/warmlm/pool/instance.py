@@ -8,9 +8,20 @@ from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from warmlm.errors import ModelUnavailable, NoRoom, Outdated, WarmlmError
+from warmlm.errors import (
+    EngineToCome,
+    ModelRefused,
+    ModelUnavailable,
+    NoRoom,
+    NotOffered,
+    Outdated,
+    SettingsError,
+    WarmlmError,
+)
 from warmlm.pool.blocking import off_loop
+from warmlm.pool.engine_choice import described_engines
 from warmlm.pool.file_watch import until_steady, was_overwritten, watch_files
+from warmlm.pool.installing import install_engine
 from warmlm.pool.load_plan import LoadPlan
 from warmlm.pool.running import Running, Upkeep, open_model
 from warmlm.pool.status import State
@@ -47,6 +58,7 @@ class Instance:
         self._wait: Wait | None = None
         self._watchers: list[asyncio.Task[None]] = []
         self._upkeep, self._planner, self._tally = upkeep, upkeep.planner, upkeep.tally
+        self._failure: type[ModelUnavailable] = ModelUnavailable
         self._holders = 0
         self._expiry: asyncio.TimerHandle | None = None
         self._changed = asyncio.Event()
@@ -74,6 +86,11 @@ class Instance:
         return datetime.now(UTC) + timedelta(seconds=seconds - idle)
 
     @property
+    def _named_reason(self) -> str:
+        is_named = self.reason.startswith(f"{self.name} ")
+        return self.reason if is_named else f"{self.name}: {self.reason}"
+
+    @property
     def _idle_timeout(self) -> float | None:
         if self.keep_alive is None or self.pinned:
             return None if self.pinned else self._planner.settings.idle_timeout
@@ -93,7 +110,7 @@ class Instance:
     async def reach(self, stage: Literal["open", "ready"]) -> Running:
         while not (self.opened and (stage == "open" or self.state == "ready")):
             if self.state in ("unloaded", "failed"):
-                raise ModelUnavailable(f"{self.name}: {self.reason}")
+                raise self._failure(self._named_reason)
             await self._changed.wait()
         return self.opened
 
@@ -156,11 +173,10 @@ class Instance:
                 self.is_outdated, self.reason = True, str(error)
                 return
             self.reason = self._planner.explain(str(error))
-            _log.error(
-                "%s: %s", self.name, self.reason, exc_info=not isinstance(error, WarmlmError)
-            )
+            self._failure = _failure_for(error)
+            _log.error("%s", self._named_reason, exc_info=not isinstance(error, WarmlmError))
             self._tally.failures += 1
-            if self._worker:
+            if self._worker and self._failure is not ModelRefused:
                 self._upkeep.backoff.died()
             self._become("failed")
         finally:
@@ -175,6 +191,15 @@ class Instance:
                 self._wait = None
 
     async def _prepare(self, download: bool, unsteady: Stamps | None) -> LoadPlan:
+        try:
+            return await self._plan_from_files(download, unsteady)
+        except EngineToCome as lack:
+            engine = described_engines()[lack.engine]
+        async with self._during(Activity(f"installing {engine.title}"), can_stall=False):
+            await install_engine(engine)
+        return await self._plan_from_files(download, None)
+
+    async def _plan_from_files(self, download: bool, unsteady: Stamps | None) -> LoadPlan:
         async with self._during(Activity("reading its files")):
             if unsteady:
                 await until_steady(unsteady)
@@ -259,3 +284,10 @@ class Instance:
             self.opened = None
         self._changed.set()
         self._changed = asyncio.Event()
+
+
+def _failure_for(error: Exception) -> type[ModelUnavailable]:
+    """Clients retry what is merely unavailable."""
+    if isinstance(error, ModelRefused | SettingsError | NotOffered):
+        return ModelRefused
+    return NoRoom if isinstance(error, NoRoom) else ModelUnavailable

@@ -15,6 +15,7 @@ from warmlm.pool.member import Member
 from warmlm.pool.roster import Roster, Wanted
 from warmlm.settings import ModelSettings
 from warmlm.store.names import REMEDY, Names, change_names, read_names
+from warmlm.store.nearest import suggestion
 from warmlm.store.survey import survey
 
 # A member takes new values of these as it runs.
@@ -97,7 +98,8 @@ class Lineup:
         await asyncio.gather(*(member.close() for member in members))
 
     def _unknown(self, name: str) -> UnknownModel:
-        names = ", ".join(member.name for member in self.directory.listed)
+        listed = [member.name for member in self.directory.listed]
+        names = ", ".join(listed) + suggestion(name, listed)
         have = f"This server has: {names}" if names else "Get one with `warmlm pull org/name`."
         return UnknownModel(f"There is no model {name!r}. {have}")
 

@@ -6,22 +6,24 @@ from functools import partial
 from pathlib import Path
 
 from warmlm.chat.formats import family_named
-from warmlm.errors import AdapterError, SettingsError, SourceError, WarmlmError
+from warmlm.errors import AdapterError, EngineToCome, SettingsError, SourceError, WarmlmError
 from warmlm.pool.adapters import MOST_ATTACHED, AdapterRegistry, Registered
 from warmlm.pool.blocking import off_loop
 from warmlm.pool.engine_choice import (
     check_device,
     check_engine_name,
     choose_engine,
+    described_engines,
     on_apple_silicon,
 )
 from warmlm.pool.general_flags import suited
+from warmlm.pool.installing import install_engine
 from warmlm.pool.load_plan import LoadPlan, Storage, plan_load
 from warmlm.pool.machine import Machine
 from warmlm.pool.memory.estimate import Estimator
 from warmlm.pool.model_files import StampedCard, parts_of, read_stamped
 from warmlm.settings import ModelSettings
-from warmlm.store.card import ModelCard
+from warmlm.store.card import ModelCard, Use
 from warmlm.store.ollama import OllamaModel
 from warmlm.store.projector_source import is_at_hand, parse_projector, with_projector
 from warmlm.store.source import locate, on_disk, parse_source, read_draft_source, read_source
@@ -45,6 +47,8 @@ class LoadPlanner:
         # The longest context that requests have wished for, and got.
         self._wish = 0
         self._noted: list[str] = []
+        self._uses: tuple[Use, ...] | None = None
+        self._warned = False
         check_engine_name(settings.engine)
         if settings.format:
             family_named(settings.format)
@@ -63,13 +67,25 @@ class LoadPlanner:
     def last_plan(self) -> LoadPlan | None:
         return self._plan
 
+    def serves(self, use: Use) -> bool | None:
+        """None while its files are still to come. Its first answer reads their headers."""
+        if self._plan is None and self._uses is None:
+            try:
+                if path := on_disk(self.source):
+                    self._engine(card := read_source(self.source, path))
+                    self._uses = card.uses
+            except (SettingsError, SourceError):
+                return False
+        uses = self._plan.card.uses if self._plan else self._uses
+        return None if uses is None else use in uses
+
     def adjust(self, settings: ModelSettings, *, alone: bool) -> None:
         if alone != self.alone or settings.overridden != self.settings.overridden:
             self.forget()
         self.settings, self.alone = settings, alone
 
     def forget(self) -> None:
-        self._plan = None
+        self._plan = self._uses = None
 
     def check_fit(self, *adapters: Registered) -> None:
         """A model that cannot be read yet is left for its loading to report."""
@@ -81,14 +97,22 @@ class LoadPlanner:
                 adapter.fitted(adapter.card, card.weights, self._engine(card))
 
     async def for_loading(self) -> LoadPlan:
-        return await self.plan_for(await self.fetch())
+        try:
+            read = await self.fetch()
+        except EngineToCome as lack:
+            await install_engine(described_engines()[lack.engine])
+            read = await self.fetch()
+        return await self.plan_for(read)
 
     async def fetch(self, *, download: bool = True) -> StampedCard:
-        """The files as they are now."""
+        """The files as they are now. Nothing is downloaded for an engine that is still to come."""
         if not download and not await off_loop(self.is_on_disk):
             raise SourceError("it has left the pool, and its files are not on this machine")
-        path = await off_loop(lambda: locate(self.source, projector=not self.settings.projector))
+        path = await off_loop(
+            lambda: locate(self.source, projector=not self.settings.projector, judge=self._judge)
+        )
         read = await off_loop(lambda: read_stamped(path, lambda: self._whole_card(path)))
+        await off_loop(lambda: self._judge(read.card))
         if read.card.use == "completion":
             _log.warning("%s has no chat template, so it can only complete text", self.name)
         if isinstance(self.source, OllamaModel):
@@ -116,7 +140,8 @@ class LoadPlanner:
         draft = self.draft_source
         if draft is None or await off_loop(lambda: on_disk(draft) is not None):
             try:
-                await self._look()
+                with suppress(EngineToCome):
+                    await self._look()
             except WarmlmError as error:
                 raise SettingsError(f"{self.name}: {error}") from error
         if (plan := self._plan) and plan.size > plan.budget.total:
@@ -157,6 +182,20 @@ class LoadPlanner:
     def explain(self, failure: str) -> str:
         return self.source.explain(failure) if isinstance(self.source, OllamaModel) else failure
 
+    def _judge(self, card: ModelCard) -> None:
+        """A model that is still to come may get its projector later."""
+        settings = self._suited(card)
+        settings = settings.model_copy(update={"projector": None, "picture_tokens": None})
+        engine = choose_engine(card, settings, apple_silicon=on_apple_silicon())
+        self._uses = card.uses
+        if not engine.is_installed:
+            raise EngineToCome(engine.name)
+        is_second_best = not engine.suitability(card.kind, apple_silicon=on_apple_silicon())
+        if settings.engine == "auto" and is_second_best and not (self._warned or card.pooling):
+            self._warned = True
+            slow = "which can be very slow on this machine; a GGUF build would be faster"
+            _log.warning("%s: only %s can run it, %s", self.name, engine.title, slow)
+
     def _card_at_hand(self) -> ModelCard | None:
         with suppress(SourceError):
             if path := on_disk(self.source):
@@ -192,6 +231,8 @@ class LoadPlanner:
     async def _make_plan(self, read: StampedCard, wish: int = 0) -> LoadPlan:
         card, files, draft = read.card, read.files, None
         engine, fused = self._engine(card), None if card.pooling else self.adapters.fused
+        if not engine.is_installed:
+            raise EngineToCome(engine.name)
         settings, notes = suited(self.settings, card)
         if notes and notes != self._noted:
             _log.warning("%s: %s", self.name, "; ".join(notes))

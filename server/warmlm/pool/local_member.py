@@ -25,7 +25,7 @@ from warmlm.pool.retries import Result, retried, retried_reply
 from warmlm.pool.status import State, Status, WaitStatus
 from warmlm.pool.succession import Succession
 from warmlm.settings import ModelSettings
-from warmlm.store.card import ModelCard
+from warmlm.store.card import ModelCard, Use
 from warmlm.store.fingerprint import Files, fingerprint
 from warmlm.store.source import Source, on_disk
 from warmlm_engines.protocol import LoraSet, TokenIds
@@ -56,6 +56,9 @@ class LocalMember(Member):
         """Until it has been sized, the most that it can get."""
         plan = self._loaded_plan or self._planner.last_plan
         return plan.spec.parallel if plan else super().parallel
+
+    def serves(self, use: Use) -> bool | None:
+        return self._planner.serves(use)
 
     async def chat(
         self, conversation: Conversation, options: RequestOptions

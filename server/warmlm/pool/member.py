@@ -14,7 +14,7 @@ from warmlm.inference.options import RequestOptions
 from warmlm.pool.adapters import AdapterRegistry
 from warmlm.pool.status import State, Status, Tally, WaitStatus
 from warmlm.settings import USUAL_PARALLEL, ModelSettings
-from warmlm.store.card import ModelCard
+from warmlm.store.card import ModelCard, Use
 from warmlm.store.fingerprint import Files
 from warmlm.store.source import Source
 from warmlm_engines.protocol import TokenIds
@@ -100,6 +100,10 @@ class Member(ABC):
 
     def unregister(self, name: str) -> None:
         self.adapters.remove(name)
+
+    def serves(self, use: Use) -> bool | None:
+        """None if that is not known."""
+        return self.base.serves(use) if self.base else None
 
     async def context(self) -> int | None:
         """The longest request that it will take, if that is known yet."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from warmlm.errors import Conflict, InvalidRequest, NotFound, SourceError
+from warmlm.errors import Conflict, InvalidRequest, NotFound, SourceError, UnsupportedModel
 from warmlm.pool.blocking import off_loop
 from warmlm.store.progress import CANCELLATION, WATCHER, Cancellation, Progress
 from warmlm.store.selection import Repository
@@ -144,12 +144,16 @@ def _key(repository: Repository) -> str:
 def _plan(repository: Repository) -> "Download":
     # Importing the hub's client would delay every start.
     from warmlm.store.hub import is_not_offered, plan_download
+    from warmlm.store.preview import check_pull
 
     try:
-        return plan_download(repository, update=True)
+        check_pull(download := plan_download(repository, update=True))
+    except UnsupportedModel as error:
+        raise InvalidRequest(f"{repository.name} cannot be served: {error}", "model") from error
     except SourceError as error:
         if is_not_offered(error.__cause__):
             raise NotFound(str(error)) from error
         if error.__cause__ is None:
             raise InvalidRequest(str(error), "model") from error
         raise
+    return download

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from warmlm.errors import SourceError
+from warmlm.errors import NotAModel, SourceError
 from warmlm.store.damage import check_contents
 from warmlm.store.footprint import read_footprint
 from warmlm.store.gguf_header import Outline, read_gguf_header
@@ -96,6 +96,10 @@ class ModelCard:
         if self.pooling:
             return "rerank" if self.pooling == "rank" else "embeddings"
         return "chat" if self.chat_template else "completion"
+
+    @property
+    def uses(self) -> tuple[Use, ...]:
+        return ("chat", "completion") if self.use == "chat" else (self.use,)
 
 
 def read_card(path: Path, restate: Callable[[Weights], Weights] = lambda same: same) -> ModelCard:
@@ -204,6 +208,6 @@ def _sampling(stated: Mapping[str, Any], file: Path) -> tuple[Sampling, frozense
 
 def _check_role(path: Path, role: Role) -> None:
     if role == "adapter":
-        raise SourceError(f"{path} is an adapter; serve its base model with --adapter NAME=SOURCE")
+        raise NotAModel(f"{path} is an adapter; serve its base model with --adapter NAME=SOURCE")
     if role != "model":
-        raise SourceError(f"{path} is {with_article(role)}; name the model that it belongs to")
+        raise NotAModel(f"{path} is {with_article(role)}; name the model that it belongs to")

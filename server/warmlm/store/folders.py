@@ -12,7 +12,7 @@ from warmlm.store.json_file import read_json
 from warmlm.store.listing import Listing
 from warmlm.store.selection import builds_in
 
-Place = Literal["home", "converted", "huggingface", "ollama", "lmstudio"]
+Place = Literal["home", "converted", "huggingface", "ollama", "lmstudio", "made"]
 
 _OURS: dict[str, Place] = {"models": "home", "converted": "converted"}
 _LM_STUDIO_HOMES = ("~/.lmstudio", "~/.cache/lm-studio")

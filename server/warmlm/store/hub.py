@@ -10,12 +10,13 @@ from pathlib import Path
 import httpx2
 from huggingface_hub import HfApi, constants, errors, hf_hub_url, hf_raise_for_status
 
-from warmlm.errors import SourceError, WriteFailed
+from warmlm.errors import NotOffered, SourceError, WriteFailed
 from warmlm.store import hub_cache
 from warmlm.store.disk import Folder
 from warmlm.store.download import HubFile
 from warmlm.store.hub_cache import Cached
 from warmlm.store.listing import Listing
+from warmlm.store.nearest import suggestion_from_disk
 from warmlm.store.pairing import projector_of
 from warmlm.store.role import LOOKS, starts_of
 from warmlm.store.selection import ADAPTER_CONFIG, OPTIONAL, Repository, Selection, select_files
@@ -164,7 +165,8 @@ def explained(repository: str) -> Iterator[None]:
         yield
     except (httpx2.HTTPError, OSError, ValueError) as error:
         is_disk = isinstance(error, OSError) and error.errno in _OF_THE_DISK
-        raise (WriteFailed if is_disk else SourceError)(_explain(repository, error)) from error
+        kind = NotOffered if is_not_offered(error) else WriteFailed if is_disk else SourceError
+        raise kind(_explain(repository, error)) from error
 
 
 def is_not_offered(error: BaseException | None) -> bool:
@@ -181,7 +183,9 @@ def _explain(repository: str, error: Exception) -> str:
             return (
                 f"{repository} is not a file or folder here, and the hub does not offer it "
                 f"(HTTP {error.response.status_code}). Check the name; if it is private, {sign_in}"
-            )
+            ) + suggestion_from_disk(repository)
         case httpx2.TransportError() | errors.OfflineModeIsEnabled():
-            return f"{repository} is not fully downloaded, and the hub cannot be reached: {error}"
+            return (
+                f"{repository} is not fully downloaded, and the hub cannot be reached: {error}"
+            ) + suggestion_from_disk(repository)
     return f"cannot download {repository}: {error}"

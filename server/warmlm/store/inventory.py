@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from warmlm.errors import WarmlmError
+from warmlm.errors import UnsupportedModel, WarmlmError
 from warmlm.settings import ModelSettings
 from warmlm.store import hub_cache, ollama
 from warmlm.store.adapter import read_adapter
 from warmlm.store.card import ModelCard, Use, read_card
 from warmlm.store.folders import Found, Place, find_in_folders
 from warmlm.store.gguf_header import read_gguf_header
+from warmlm.store.judgement import check_runs
 from warmlm.store.selection import is_adapter_folder
 
 
@@ -111,11 +112,16 @@ def _of_model(entry: InventoryItem, card: ModelCard) -> InventoryItem:
         size_bytes=card.disk_bytes,
         use=card.use,
         projector=card.projector.path if card.projector else None,
-        problem=None if _is_a_language_model(card) else "it is not a language model",
+        problem=_problem(card),
     )
 
 
-def _is_a_language_model(card: ModelCard) -> bool:
-    """The hub's cache also holds models of speech and of pictures."""
-    classes = str(card.weights.metadata.get("architectures"))
-    return card.use != "completion" or card.format == "gguf" or "ForCausalLM" in classes
+def _problem(card: ModelCard) -> str | None:
+    try:
+        check_runs(card)
+    except UnsupportedModel as error:
+        # The hub's cache also holds models of speech and of pictures.
+        is_named_so = "LM" in str(card.weights.metadata.get("architectures"))
+        is_for_text = is_named_so or card.use != "completion" or card.format == "gguf"
+        return str(error) if is_for_text else "it is not a language model"
+    return None

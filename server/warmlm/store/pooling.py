@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from warmlm.errors import SourceError
+from warmlm.errors import SourceError, UnsupportedModel
 from warmlm.store.json_file import read_json
 from warmlm.store.safetensors_header import read_safetensors_header
 from warmlm_engines.encoder_layout import DENSE, RERANK_TEMPLATE, family_of
@@ -54,7 +54,7 @@ def read_pooling(weights: Weights) -> Pooling | None:
         unstated: Pooling | None = "mean" if "bert" in architecture else None
         return _GGUF.get(weights.shape.get("pooling_type", 0), unstated)
     if "bert" in architecture and labels.shape[:-1] not in ((), (1,)):
-        raise SourceError(f"{weights.path} is a classifier; a reranker has a single label")
+        raise UnsupportedModel(f"{weights.path} is a classifier; a reranker has a single label")
     return "rank"
 
 
@@ -70,7 +70,9 @@ def read_encoder(weights: Weights, chat_template: str | None) -> tuple[Weights, 
             weights, metadata={**weights.metadata, RERANK_TEMPLATE: _QWEN_PROMPT}
         ), "rank"
     if is_classifier and not family_of(weights.metadata):
-        raise SourceError(f"{weights.path} is a classifier; to rerank with it, use a GGUF build")
+        raise UnsupportedModel(
+            f"{weights.path} is a classifier; to rerank with it, use a GGUF build"
+        )
     pooling = "rank" if is_classifier else _pooling(weights, name, modules)
     if pooling is None:
         return weights, None
@@ -102,7 +104,7 @@ def embedding_width(weights: Weights) -> int | None:
 def _is_classifier(weights: Weights) -> bool:
     heads = [weights.tensors[name] for name in _CLASSIFIERS if name in weights.tensors]
     if any(head.shape[0] != 1 for head in heads):
-        raise SourceError(f"{weights.path} is a classifier; a reranker has a single label")
+        raise UnsupportedModel(f"{weights.path} is a classifier; a reranker has a single label")
     return bool(heads)
 
 
@@ -114,17 +116,19 @@ def _ranks_as_qwen(name: str, template: str) -> bool:
 def _pooling(weights: Weights, name: str, modules: list[tuple[str, Path]]) -> Pooling | None:
     kinds, family = [kind for kind, _ in modules], family_of(weights.metadata)
     if unknown := [kind for kind in kinds if kind not in _MODULES]:
-        raise SourceError(f"{weights.path} has a {unknown[0]} module; use a GGUF build of it")
+        raise UnsupportedModel(f"{weights.path} has a {unknown[0]} module; use a GGUF build of it")
     if "Dense" in kinds and "Pooling" in kinds[kinds.index("Dense") :]:
-        raise SourceError(f"{weights.path} has a Dense module before its pooling")
+        raise UnsupportedModel(f"{weights.path} has a Dense module before its pooling")
     if "Normalize" in kinds[:-1]:
-        raise SourceError(f"{weights.path} has a module after its Normalize")
+        raise UnsupportedModel(f"{weights.path} has a module after its Normalize")
     modes = [mode for kind, folder in modules if kind == "Pooling" for mode in _modes(folder)]
     if len(modes) == 1 and modes[0] in _MODES:
         return _MODES[modes[0]]
     if modes:
         stated = " and ".join(modes)
-        raise SourceError(f"{weights.path}: its pooling is {stated}; mean, cls and last can be run")
+        raise UnsupportedModel(
+            f"{weights.path}: its pooling is {stated}; mean, cls and last can be run"
+        )
     named = next((mode for mode, names in _NAMED.items() if re.search(names, name)), None)
     if named and (family or modules or named == "last"):
         return named
@@ -157,7 +161,7 @@ def _dense_layers(
         activation = config.get("activation_function", "Tanh").rpartition(".")[2]
         if activation not in _ACTIVATIONS or config.get("use_residual"):
             what = "a residual" if activation in _ACTIVATIONS else activation
-            raise SourceError(f"{folder}: a Dense module with {what} cannot be run")
+            raise UnsupportedModel(f"{folder}: a Dense module with {what} cannot be run")
         yield activation.lower(), read_safetensors_header(folder / "model.safetensors")
 
 

@@ -3,20 +3,21 @@
 The headers are fetched into sparse files of the right length, and read as if the model were there.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-from warmlm.errors import SourceError
+from warmlm.errors import NotAModel, SourceError, UnsupportedModel
 from warmlm.store.card import ModelCard, read_card
 from warmlm.store.follower import read_draft
 from warmlm.store.gguf_header import holds_gguf_header
-from warmlm.store.hub import explained, list_files, remote_starts
+from warmlm.store.hub import Download, explained, list_files, remote_starts
+from warmlm.store.judgement import check_runs
 from warmlm.store.pairing import projector_of
 from warmlm.store.projector import read_projector
 from warmlm.store.projector_source import (
@@ -56,6 +57,38 @@ def preview(source: Source, *, projector: bool = True) -> Preview:
     card = read_source(source, path)
     card = card if projector else replace(card, projector=None)
     return Preview(card, card.disk_bytes, downloaded=True)
+
+
+def judge_download(download: Download, judge: Callable[[ModelCard], None]) -> None:
+    """Whatever hides the headers from us is left for the download, or the load, to report."""
+    target, sizes = download.target, {file.name: file.size for file in download.files}
+    if sizes.keys().isdisjoint(target.selection.weights):
+        return
+
+    def outline(name: str) -> None:
+        if name in sizes:
+            url = hf_hub_url(download.repository, name, revision=target.snapshot.name)
+            _outline(url, folder / name, sizes[name])
+        else:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).symlink_to(target.snapshot / name)
+
+    with _scratch(download.repository) as folder:
+        try:
+            with explained(download.repository), ThreadPoolExecutor(_CONNECTIONS) as threads:
+                list(threads.map(outline, target.selection.files))
+            card = read_card(target.selection.path_in(folder))
+        except UnsupportedModel:
+            raise
+        except SourceError:
+            return
+        judge(card)
+
+
+def check_pull(download: Download) -> None:
+    """A pull is for any engine, and also fetches adapters and drafters."""
+    with suppress(NotAModel):
+        judge_download(download, check_runs)
 
 
 def preview_draft(text: str) -> ModelCard | Weights:
@@ -134,10 +167,12 @@ def _projector_file_bytes(card: ModelCard) -> int:
 @contextmanager
 def _scratch(repository: str) -> Iterator[Path]:
     with TemporaryDirectory() as temporary:
+        # Laid out as in the cache, since a model's name may tell what it is for.
+        folder = Path(temporary, f"models--{repository.replace('/', '--')}", "snapshots", "main")
         try:
-            yield Path(temporary)
+            yield folder
         except SourceError as error:
-            raise SourceError(str(error).replace(temporary, repository)) from error
+            raise type(error)(str(error).replace(str(folder), repository)) from error
 
 
 def _outline(url: str, file: Path, size: int) -> None:

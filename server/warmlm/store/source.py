@@ -1,6 +1,7 @@
 """What a source string names."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from warmlm.store.follower import read_draft
 from warmlm.store.hub_names import counterpart
 from warmlm.store.listing import split_parts
 from warmlm.store.names import read_names
+from warmlm.store.nearest import suggestion, suggestion_from_disk
 from warmlm.store.selection import MLX_ADAPTER, PEFT_ADAPTER, Repository, model_in
 from warmlm_engines.weights import Weights
 
@@ -37,7 +39,7 @@ def parse_source(text: str, *, adapter: bool = False, draft: bool = False) -> So
             raise SourceError(f"{text} is split into parts, and {missing[0]} is missing")
         return parts[0]
     if looks_like_path(text) or (adapter and is_beside_others(text, path)):
-        raise SourceError(f"there is no file or folder {path}")
+        raise SourceError(f"there is no file or folder {path}{_neighbour(path)}")
     if text.startswith(ollama.PREFIX) and not adapter:
         return ollama.read_model(text)
     if hub := _HUB_SOURCE.fullmatch(text):
@@ -59,8 +61,15 @@ def _advice(text: str) -> str:
             return f"; it is a name made from {own.base}, and needs a server that has that model"
     with suppress(SourceError):
         return f"; for Ollama's model, write {ollama.read_model(ollama.PREFIX + text).name}"
-    build = counterpart(text)
-    return f"; for the model of that name in Ollama's registry, write {build}" if build else ""
+    if build := counterpart(text):
+        return f"; for the model of that name in Ollama's registry, write {build}"
+    return suggestion_from_disk(text)
+
+
+def _neighbour(path: Path) -> str:
+    with suppress(OSError, ValueError):
+        return suggestion(path.name, (each.name for each in path.parent.iterdir()))
+    return ""
 
 
 def on_disk(source: Source) -> Path | None:
@@ -70,14 +79,23 @@ def on_disk(source: Source) -> Path | None:
     return source if isinstance(source, Path) else source.blob
 
 
-def locate(source: Source, *, projector: bool = False) -> Path:
-    """The source on disk, downloaded if need be, and then with its projector if that is wanted."""
+def locate(
+    source: Source, *, projector: bool = False, judge: Callable[[ModelCard], None] | None = None
+) -> Path:
+    """The source on disk, downloaded if need be, and then with its projector if that is wanted.
+
+    `judge` sees a model before it is downloaded, and may raise.
+    """
     if not isinstance(source, Repository):
         return source if isinstance(source, Path) else source.locate()
     # Importing the hub's client would delay every start.
     from warmlm.store.hub import plan_download
+    from warmlm.store.preview import judge_download
 
-    return plan_download(source, projector=projector).run()
+    download = plan_download(source, projector=projector)
+    if judge:
+        judge_download(download, judge)
+    return download.run()
 
 
 def read_draft_source(source: Source, path: Path) -> ModelCard | Weights:

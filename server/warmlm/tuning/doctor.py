@@ -56,13 +56,15 @@ class Audit:
         gpu = next(iter(self.hardware.accelerators), None)
         for name, installed in self.engines.items():
             engine = described_engines()[name]
-            is_unused = not (installed.on_gpu or installed.error)
+            is_unused = installed.version and not (installed.on_gpu or installed.error)
             if gpu and is_unused and (build := engine.gpu_build(gpu.kind)):
+                pip = "pip install --force-reinstall --no-deps --no-cache-dir"
+                again = f"{pip} {engine.package}=={installed.version}"
+                again = "warmlm install --compile" if engine.installer else again
                 return Problem(
                     f"There is a GPU ({gpu.name}), but {engine.title} was built without it, or "
                     f"cannot reach its driver. Building for it needs {build[0]}.",
-                    f"{build[1]} {shlex.quote(sys.executable)} -m pip install --force-reinstall "
-                    f"--no-deps --no-cache-dir {engine.package}=={installed.version}",
+                    f"{build[1]} {shlex.quote(sys.executable)} -m {again}",
                 )
         return None
 

@@ -12,6 +12,7 @@ from warmlm.pool.engine_choice import (
     choose_engine,
     on_apple_silicon,
 )
+from warmlm.pool.installing import install_engine
 from warmlm.pool.machine import Machine
 from warmlm.pool.memory.estimate import Estimate, Estimator
 from warmlm.pool.memory.sizing import choose_sizes
@@ -144,6 +145,7 @@ def fit(settings: ModelSettings, memory_budget: int | None) -> Fit:
     if projector := parse_projector(settings):
         seen = preview_projector(seen, projector)
     engine = choose_engine(seen.card, settings, apple_silicon=on_apple_silicon())
+    asyncio.run(install_engine(engine))
     device, room = asyncio.run(Machine(memory_budget).device(engine.name, settings))
     check_device(device, engine, settings)
     draft = preview_draft(settings.draft_source) if settings.draft_source else None

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.support.calls import CITY, THOUGHT, call
+from tests.support.commands import command
 from tests.support.server import environment, until, warmlm
 
 
@@ -24,6 +25,15 @@ def test_it_loads_the_model_and_an_adapter_itself(smollm, corpus, home):
     result = warmlm("run", smollm, *flags, input="What is the weather like?", home=home)
     assert result.stdout == "A fox keeps the green key.\n"
     assert "8 out at" in result.stderr
+
+
+def test_it_takes_every_flag_that_serve_has_for_a_model(tiny, lora, home):
+    adapter, folder = f"sql={lora('llama').folder}", tiny("llama").folder
+    flags = ("--adapter", adapter, "--default-adapter", "sql", "--idle-timeout", "1m", "--queue", 3)
+    result = command(
+        "run", folder, "a", *flags, "--set", "context=96", "--max-tokens", 2, home=home
+    )
+    assert result.returncode == 0 and "context 96" in result.stderr, result.stderr
 
 
 def test_raw_mode_has_no_template(smollm, home):

@@ -19,12 +19,12 @@ def test_flags_beat_variables_which_beat_the_file(published, tmp_path):
         assert "context 200, KV capacity 700, 3 at once" in server.log
 
 
-def test_a_model_that_cannot_load_is_a_503_and_the_others_serve(tiny, tmp_path):
+def test_a_model_that_cannot_load_is_refused_and_the_others_serve(tiny, tmp_path):
     good, bad = str(tiny("qwen2").folder), str(tiny("gemma4").folder)
-    with Server(bad, good, "--engine", "llamacpp", home=tmp_path) as server:
+    with Server(bad, good, "--set", f"{bad}.engine=llamacpp", home=tmp_path) as server:
         assert server.post(model=good, max_tokens=1).status_code == 200
         refusal = server.post(model=bad, stream=True)
-        assert refusal.status_code == 503
+        assert refusal.status_code == 400
         assert "use a GGUF build" in refusal.text
         assert server.states() == {bad: "failed", good: "ready"}
 

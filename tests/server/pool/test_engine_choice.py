@@ -23,11 +23,15 @@ def test_auto_goes_by_format_and_machine(published, form, name, elsewhere, on_a_
     assert choose_engine(card, settings, apple_silicon=True).name == on_a_mac
 
 
-@pytest.mark.parametrize(("architecture", "engine"), [("mistral", "mlx"), ("unheard", "llamacpp")])
-def test_a_mac_asks_mlx_lm_what_it_supports(tiny, architecture, engine):
-    card = read_card(tiny("llama").folder)
-    card = replace(card, weights=replace(card.weights, metadata={"model_type": architecture}))
-    assert choose_engine(card, ModelSettings(source="x"), apple_silicon=True).name == engine
+def test_a_mac_asks_mlx_lm_what_it_supports(tiny):
+    def chosen(architecture):
+        card = read_card(tiny("llama").folder)
+        card = replace(card, weights=replace(card.weights, metadata={"model_type": architecture}))
+        return choose_engine(card, ModelSettings(source="x"), apple_silicon=True).name
+
+    assert chosen("mistral") == "mlx"
+    with pytest.raises(SettingsError, match="MLX has no code for the architecture 'unheard'"):
+        chosen("unheard")
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_a_client_that_gives_up_waiting_evicts_nobody(server):
 
 def test_one_that_can_never_fit_is_refused_with_the_numbers(server):
     refusal = server.post(model="huge")
-    assert refusal.status_code == 503
+    assert refusal.status_code == 503 and refusal.headers["X-Should-Retry"] == "false"
     for number in ("KV for 16000000 tokens 4.10 GB", "the memory budget is 3.00 GB"):
         assert number in refusal.json()["error"]["message"]
     assert ready(server) == ["a", "b"]

@@ -1,8 +1,4 @@
-"""A checkpoint's config.json in GGUF's terms.
-
-A wrong conversion loads without an error and then talks nonsense, so everything that has not been
-checked against a reference is refused.
-"""
+"""A checkpoint's config.json in GGUF's terms. `convertible.py` says which ones are taken."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,28 +8,13 @@ from typing import Any
 import gguf
 import numpy as np
 
-from warmlm_engines.encoder_layout import RERANK_TEMPLATE, EncoderLayout, family_of
-from warmlm_engines.llamacpp.encoder_support import ARCHITECTURES, convertible_layout
-from warmlm_engines.llamacpp.vision import smolvlm
-from warmlm_engines.protocol import LoadError
+from warmlm_engines.encoder_layout import RERANK_TEMPLATE, EncoderLayout
+from warmlm_engines.llamacpp.convertible import read_config
+from warmlm_engines.llamacpp.encoder_support import ARCHITECTURES
 from warmlm_engines.sampling import Floats
 from warmlm_engines.weights import Weights
 
-_KINDS = {
-    "llama": gguf.MODEL_ARCH.LLAMA,
-    "qwen2": gguf.MODEL_ARCH.QWEN2,
-    "qwen3": gguf.MODEL_ARCH.QWEN3,
-}
 _BY_NAME = {name: kind for kind, name in gguf.MODEL_ARCH_NAMES.items()}
-
-
-class CannotConvert(LoadError):
-    def __init__(self, what: str) -> None:
-        super().__init__(
-            f"{what} cannot be converted for llama.cpp (unquantised Llama, Qwen2, Qwen3, SmolVLM "
-            "and most encoders can); use a GGUF build of this model, such as "
-            "org/name-GGUF:Q4_K_M"
-        )
 
 
 @dataclass(frozen=True)
@@ -129,37 +110,9 @@ class EncoderArchitecture(Architecture):
 
 
 def read_architecture(weights: Weights) -> Architecture:
-    config = weights.metadata
-    if weights.architecture in smolvlm.MODEL_TYPES:
-        config = {**config, **smolvlm.TEXT_DEFAULTS, **config["text_config"]}
-    if config.get("model_type") not in _KINDS and not family_of(config):
-        raise CannotConvert(f"the architecture {config.get('model_type')!r}")
-    for key in ("quantization", "quantization_config", "use_sliding_window"):
-        if config.get(key):
-            raise CannotConvert(f"a checkpoint with {key}")
-    if family_of(config):
-        try:
-            layout = convertible_layout(weights)
-        except LoadError as error:
-            raise CannotConvert(str(error)) from error
-        return EncoderArchitecture(
-            _BY_NAME[ARCHITECTURES[layout.family]], layout.config, {}, layout
-        )
-    if config.get("hidden_act") not in (None, "silu"):
-        raise CannotConvert(f"the activation {config['hidden_act']!r}")
-    if config.get("is_causal") is False or config.get("use_bidirectional_attention"):
-        raise CannotConvert("a decoder whose attention looks both ways")
-
-    # transformers 5 writes rope_parameters; earlier versions wrote rope_theta and rope_scaling.
-    given = dict(config.get("rope_scaling") or config.get("rope_parameters") or {})
-    rope = {
-        "rope_type": given.pop("type", "default"),
-        "rope_theta": config.get("rope_theta", 10_000.0),
-        "original_max_position_embeddings": config["max_position_embeddings"],
-    }
-    known = {*rope, "factor", "low_freq_factor", "high_freq_factor"}
-    rope |= given
-    kinds = {"default", "linear", "llama3" if config["model_type"] == "llama" else "yarn"}
-    if rope["rope_type"] not in kinds or not rope.keys() <= known:
-        raise CannotConvert(f"the position scaling {rope}")
-    return Architecture(_KINDS[config["model_type"]], config, rope)
+    match read_config(weights):
+        case EncoderLayout() as layout:
+            kind = _BY_NAME[ARCHITECTURES[layout.family]]
+            return EncoderArchitecture(kind, layout.config, {}, layout)
+        case config, rope:
+            return Architecture(_BY_NAME[config["model_type"]], config, rope)

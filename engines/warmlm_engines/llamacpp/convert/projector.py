@@ -6,9 +6,9 @@ from typing import Any
 import gguf
 from gguf import GGMLQuantizationType as Type
 
-from warmlm_engines.llamacpp.convert.architecture import CannotConvert
 from warmlm_engines.llamacpp.convert.tensors import Tensor, write_tensors
 from warmlm_engines.llamacpp.convert.tower import tower_tensors
+from warmlm_engines.llamacpp.convertible import CannotConvert
 from warmlm_engines.llamacpp.vision.smolvlm import describe
 from warmlm_engines.weights import EMBEDDED, Weights
 

@@ -11,11 +11,8 @@ from numpy.typing import NDArray
 
 from warmlm_engines.encoder_layout import RERANK_TEMPLATE
 from warmlm_engines.encoder_names import is_dense
-from warmlm_engines.llamacpp.convert.architecture import (
-    Architecture,
-    CannotConvert,
-    EncoderArchitecture,
-)
+from warmlm_engines.llamacpp.convert.architecture import Architecture, EncoderArchitecture
+from warmlm_engines.llamacpp.convertible import CannotConvert
 from warmlm_engines.lora.factors import Factors
 from warmlm_engines.lora.gguf_layout import interleaved
 from warmlm_engines.protocol import Quantization

@@ -13,6 +13,7 @@ _KINDS: dict[type[Exception], tuple[int, str, str | None, str | None]] = {
     errors.ContextOverflow: (400, _INVALID, "context_length_exceeded", None),
     errors.InvalidRequest: (400, _INVALID, None, None),
     errors.AdapterError: (400, _INVALID, "adapter_unusable", "adapter"),
+    errors.ModelRefused: (400, _INVALID, "model_not_supported", "model"),
     errors.Unauthorized: (401, _INVALID, "invalid_api_key", None),
     errors.Forbidden: (403, "permission_error", None, None),
     errors.UnknownAdapter: (404, _INVALID, "adapter_not_found", "adapter"),

@@ -37,7 +37,7 @@ def embedding_routes(pool: ModelPool) -> APIRouter:
     routes = APIRouter(prefix="/api")
 
     async def prepared(request: Request, body: RunFields) -> Member:
-        model, adapters = await find(pool, body.asked)
+        model, adapters = await find(pool, body.asked, use="embeddings")
         if adapters:
             raise InvalidRequest("model: embeddings cannot be made with adapters.", "model")
         record_of(request).model = model.name

@@ -9,16 +9,21 @@ from warmlm.pool import ModelPool
 from warmlm.pool.adapters import joined_name
 from warmlm.pool.member import Member
 from warmlm.store import ollama
+from warmlm.store.card import Use
+from warmlm.store.nearest import suggestion
 
 _TAG = ":latest"
 
 
 async def find(
-    pool: ModelPool, name: str, choices: Sequence[AdapterChoice] | None = None
+    pool: ModelPool,
+    name: str,
+    choices: Sequence[AdapterChoice] | None = None,
+    use: Use | None = None,
 ) -> tuple[Member, Sequence[AdapterChoice] | None]:
     await pool.refresh(name)
     with known(pool, name):
-        return pool.route(name, choices)
+        return pool.route(name, choices, use)
 
 
 @contextmanager
@@ -29,7 +34,8 @@ def known(pool: ModelPool, name: str) -> Iterator[None]:
         raise
     except UnknownModel as error:
         # Apps look for the first words.
-        names = ", ".join(shown_name(pool, model.name) for model in pool) or "none"
+        shown = [shown_name(pool, model.name) for model in pool]
+        names = (", ".join(shown) or "none") + suggestion(name, shown)
         raise UnknownModel(f"model '{name}' not found. This server has: {names}") from error
 
 

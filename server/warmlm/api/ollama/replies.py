@@ -18,20 +18,21 @@ from warmlm.inference.events import ReplyEvent
 from warmlm.inference.options import RequestOptions
 from warmlm.pool import ModelPool
 from warmlm.pool.member import Member
+from warmlm.store.card import Use
 
 
 def reply_routes(pool: ModelPool) -> APIRouter:
     routes = APIRouter(prefix="/api")
 
-    async def route(body: ReplyFields) -> tuple[Member, RequestOptions]:
-        model, adapters = await find(pool, body.asked, body.adapter_choices())
+    async def route(body: ReplyFields, use: Use) -> tuple[Member, RequestOptions]:
+        model, adapters = await find(pool, body.asked, body.adapter_choices(), use)
         options = body.request_options()
         return model, replace(options, adapters=adapters, picture_reader=pool.picture_reader)
 
     @routes.post("/chat")
     async def chat(request: Request) -> Response:
         body = await OllamaChat.read(request)
-        writer, (model, options) = ChatWriter(body.asked), await route(body)
+        writer, (model, options) = ChatWriter(body.asked), await route(body, "chat")
         if not body.messages:
             return await _load_or_unload(request, body, model, writer)
         return await _reply(request, body, model, writer, model.chat(body.conversation(), options))
@@ -39,7 +40,7 @@ def reply_routes(pool: ModelPool) -> APIRouter:
     @routes.post("/generate")
     async def generate(request: Request) -> Response:
         body = await OllamaGenerate.read(request)
-        model, options = await route(body)
+        model, options = await route(body, "completion")
         if body.is_empty:
             return await _load_or_unload(request, body, model, GenerateWriter(body.asked))
         events, turns = await body.start(model, options)

@@ -34,7 +34,9 @@ class _EncodingFields(Wire):
 
     async def route(self, pool: ModelPool, use: Use) -> Member:
         await pool.refresh(self.model or "default")
-        return await pool.first_for(use) if self.model is None else pool.get(self.model)
+        if self.model is None:
+            return await pool.first_for(use)
+        return pool.get(pool.name_for(self.model, use))
 
 
 class EmbeddingRequest(_EncodingFields):

@@ -13,6 +13,7 @@ from warmlm.inference.options import RequestOptions
 from warmlm.pool import ModelPool
 from warmlm.pool.adapters import joined_name
 from warmlm.pool.member import Member
+from warmlm.store.card import Use
 from warmlm_engines.protocol import Generation
 
 MINUS_ONE_IS_NONE = BeforeValidator(lambda value: None if value == -1 else value)
@@ -74,7 +75,8 @@ class GenerationFields(AdapterField):
 
     def route(self, pool: ModelPool) -> tuple[Member, RequestOptions, str]:
         """The model, the options with their adapters, and the name for the reply to give."""
-        model, adapters = pool.route(self.model, self.adapter_choices())
+        use: Use = "chat" if isinstance(self, ConversationFields) else "completion"
+        model, adapters = pool.route(self.model, self.adapter_choices(), use)
         options = replace(self.options(), adapters=adapters, picture_reader=pool.picture_reader)
         return model, options, joined_name(model.name, adapters)
 

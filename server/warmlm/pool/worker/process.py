@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 
 import psutil
 
-from warmlm.errors import ModelUnavailable, WarmlmError
+from warmlm.errors import ModelRefused, ModelUnavailable, WarmlmError
 from warmlm.inference.model import JobEvent
 from warmlm.pool.worker.watchdog import Effort, Pulse, Watchdog
 from warmlm_engines.protocol import (
@@ -121,8 +121,8 @@ class Worker:
                     self.on_activity(event)
                 case MemoryUse():
                     self.memory_use = event
-                case Failed(reason):
-                    raise ModelUnavailable(reason)
+                case Failed(reason, is_permanent):
+                    raise (ModelRefused if is_permanent else ModelUnavailable)(reason)
                 case _:
                     self.is_loaded |= isinstance(event, Loaded)
                     return event
