@@ -8,7 +8,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -30,7 +30,6 @@ def kept(target: Path, write: Callable[[Path], None], *, origin: object) -> Path
     if target.exists():
         return target
     partial = target.with_suffix(".partial")
-    mark = f"v1 {hashlib.sha256(ascii(origin).encode()).hexdigest()}".encode()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         remove_abandoned(target.parent)
@@ -39,14 +38,14 @@ def kept(target: Path, write: Callable[[Path], None], *, origin: object) -> Path
                 report(Activity("loading"))
                 return target
             report(Activity(f"writing {target}"))
-            _remove_superseded(target, mark)
+            remove_kept(origin, but=target)
             try:
                 partial.write_bytes(b"")
                 with _showing_life(partial):
                     write(partial)
                 # Its sources may have changed meanwhile.
                 check_wanted()
-                target.with_suffix(".origin").write_bytes(mark)
+                target.with_suffix(".origin").write_bytes(_mark(origin))
                 partial.rename(target)
             finally:
                 partial.unlink(missing_ok=True)
@@ -65,14 +64,31 @@ def remove_abandoned(folder: Path) -> None:
             partial.unlink()
 
 
-def _remove_superseded(target: Path, mark: bytes) -> None:
-    """A process that has one open keeps its bytes until it ends."""
-    for origin in target.parent.glob("*.origin"):
+def adopt(target: Path, origin: object, *, superseding: Collection[Path]) -> None:
+    """For a file that may be older than the notes of origin, and its copies under other names."""
+    with suppress(OSError):
+        if superseding or not target.with_suffix(".origin").exists():
+            target.with_suffix(".origin").write_bytes(_mark(origin))
+            remove_kept(origin, superseding, but=target)
+
+
+def remove_kept(origin: object, unmarked: Collection[Path] = (), *, but: Path) -> None:
+    """The files of this origin. A process that has one open keeps its bytes until it ends."""
+    files = set(unmarked)
+    for note in but.parent.glob("*.origin"):
         with suppress(OSError):
-            if origin.stem != target.stem and origin.read_bytes() == mark:
-                _log.info("removing %s, which is superseded", origin.with_suffix(target.suffix))
-                for suffix in (target.suffix, ".origin", ".lock"):
-                    origin.with_suffix(suffix).unlink(missing_ok=True)
+            if note.read_bytes() == _mark(origin):
+                files.add(note.with_suffix(but.suffix))
+    for file in files - {but}:
+        with suppress(OSError):
+            if file.exists():
+                _log.info("removing %s, which is superseded", file)
+            for suffix in (but.suffix, ".origin", ".lock"):
+                file.with_suffix(suffix).unlink(missing_ok=True)
+
+
+def _mark(origin: object) -> bytes:
+    return f"v1 {hashlib.sha256(ascii(origin).encode()).hexdigest()}".encode()
 
 
 @contextmanager

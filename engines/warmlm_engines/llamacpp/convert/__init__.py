@@ -8,16 +8,22 @@ from pathlib import Path
 import gguf
 
 from warmlm_engines.encoder_layout import DENSE, RERANK_TEMPLATE
-from warmlm_engines.kept import kept
+from warmlm_engines.kept import adopt, kept, remove_kept
 from warmlm_engines.llamacpp.convert.architecture import read_architecture
 from warmlm_engines.llamacpp.convert.follower import write_follower
 from warmlm_engines.llamacpp.convert.fusing import write_fused
+from warmlm_engines.llamacpp.convert.naming import (
+    READ_FOR_A_MODEL,
+    READ_FOR_A_PROJECTOR,
+    earlier_revisions,
+    names_of,
+)
 from warmlm_engines.llamacpp.convert.projector import write_projector
 from warmlm_engines.llamacpp.convert.tensors import plan_tensors, write_tensors
 from warmlm_engines.llamacpp.convert.vocabulary import add_vocabulary, can_be_reproduced
 from warmlm_engines.lora.gguf_layout import GgufLayout
 from warmlm_engines.protocol import ExportModel, LoadError, Recipe, Sampling
-from warmlm_engines.weights import EMBEDDED, Follower, conversion_stem
+from warmlm_engines.weights import EMBEDDED, Follower
 
 # Part of each file's name. Raise it when the same checkpoint would be written differently.
 _FORMAT_VERSION = 1
@@ -57,14 +63,30 @@ def converted_follower(follower: Follower, model: Recipe, home: Path) -> Path:
 
 
 def _kept(recipe: Recipe, kind: str, home: Path, write: Callable[[Path], None]) -> Path:
-    target = home / "converted" / f"{_name(recipe)}-{kind}-v{_FORMAT_VERSION}.gguf"
+    source, fused = recipe.weights.path, recipe.fused
+    read = READ_FOR_A_PROJECTOR if kind == "projector" else READ_FOR_A_MODEL
+    read |= {tensor.file.name for tensor in recipe.weights.tensors.values()}
+
+    def files_for(path: Path) -> list[Path]:
+        names = names_of(path, read, fused.key if fused else "")
+        return [home / "converted" / f"{name}-{kind}-v{_FORMAT_VERSION}.gguf" for name in names]
+
+    def origin(path: Path) -> object:
+        return path, fused and fused.deltas[0].a.file, kind
+
+    candidates = files_for(source)
+    *copies, target = [file for file in candidates if file.exists()] or candidates[:1]
+    if target.exists():
+        adopt(target, origin(source), superseding=copies)
+        return target
+    for revision in earlier_revisions(source):
+        remove_kept(origin(revision), files_for(revision), but=target)
 
     def announced(path: Path) -> None:
         _log.info("converting once to GGUF (%s): %s", kind, target)
         write(path)
 
-    adapter = recipe.fused and recipe.fused.deltas[0].a.file
-    return kept(target, announced, origin=(recipe.weights.path, adapter, kind))
+    return kept(target, announced, origin=origin(source))
 
 
 def export(order: ExportModel) -> None:
@@ -82,18 +104,6 @@ def export(order: ExportModel) -> None:
     _write(order.recipe, order.target, order.sampling)
     if (projector := order.recipe.projector) and not projector.is_gguf:
         write_projector(projector, order.target.with_name(f"mmproj-{order.target.name}"))
-
-
-def _name(recipe: Recipe) -> str:
-    """The model's name and a digest of its files' identities, which changes when they do."""
-    path = recipe.weights.path
-    digest = hashlib.sha256(recipe.fused.key.encode() if recipe.fused else b"")
-    # macOS leaves a hidden `._NAME` beside each file, and rewrites it.
-    for file in sorted(path.glob("[!.]*")) if path.is_dir() else [path]:
-        if file == path or file.suffix in {".safetensors", ".json", ".jinja"}:
-            status = file.stat()
-            digest.update(repr((str(file.resolve()), status.st_size, status.st_mtime_ns)).encode())
-    return f"{conversion_stem(path)}-{digest.hexdigest()[:12]}"
 
 
 def _write(recipe: Recipe, path: Path, sampling: Sampling | None = None) -> None:

@@ -1,0 +1,71 @@
+"""When a checkpoint is converted again, and what becomes of its earlier files."""
+
+import hashlib
+import shutil
+
+import pytest
+
+from tests.support.loading import recipe
+from warmlm_engines.llamacpp.convert import converted
+
+
+@pytest.fixture
+def snapshot(tiny, tmp_path):
+    folder = shutil.copytree(tiny("qwen2").folder, tmp_path / "models--org--m/snapshots/one")
+    (folder / "generation_config.json").write_text("{}")
+    return folder
+
+
+def as_released(folder, home):
+    """A file with the name that 0.1.0 would give it now."""
+    files = sorted(f for f in folder.iterdir() if f.suffix in (".safetensors", ".json", ".jinja"))
+    stamps = (repr((str(f.resolve()), f.stat().st_size, f.stat().st_mtime_ns)) for f in files)
+    digest = hashlib.sha256("".join(stamps).encode()).hexdigest()[:12]
+    (home / "converted").mkdir(exist_ok=True)
+    (file := home / "converted" / f"org--m-{digest}-none-v1.gguf").write_text("released")
+    return file
+
+
+def kept_in(home):
+    return set(home.glob("converted/*.gguf"))
+
+
+def add_unread(folder, *names):
+    """Their times of arrival differ, even where the clock is coarse."""
+    for name in names:
+        latest = max(file.lstat().st_ctime_ns for file in folder.iterdir())
+        (file := folder / name).write_text("{}")
+        while file.lstat().st_ctime_ns <= latest:
+            file.touch()
+
+
+def test_files_that_are_not_read_change_nothing(snapshot, tmp_path):
+    first = converted(recipe(snapshot), tmp_path)
+    add_unread(snapshot, "README.md", "vocab.json", "._config.json", "consolidated.safetensors")
+    (snapshot / "generation_config.json").touch()
+    assert converted(recipe(snapshot), tmp_path) == first
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
+def test_a_file_that_is_read_supersedes_the_released_conversion(snapshot, tmp_path, name):
+    released = as_released(snapshot, tmp_path)
+    add_unread(snapshot, "vocab.json", "added_tokens.json")
+    assert converted(recipe(snapshot), tmp_path) == released
+    (snapshot / name).write_bytes((snapshot / name).read_bytes())
+    assert {converted(recipe(snapshot), tmp_path)} == kept_in(tmp_path) != {released}
+
+
+def test_of_the_copies_that_the_release_made_one_stays(snapshot, tmp_path):
+    as_released(snapshot, tmp_path)
+    add_unread(snapshot, "vocab.json")
+    second = as_released(snapshot, tmp_path)
+    assert {converted(recipe(snapshot), tmp_path)} == kept_in(tmp_path) == {second}
+
+
+def test_a_new_revision_supersedes_the_old_but_no_other_quantisation(snapshot, tmp_path):
+    as_released(snapshot, tmp_path)
+    newer = shutil.copytree(snapshot, snapshot.with_name("two"))
+    (snapshot.parents[1] / "refs").mkdir()
+    (snapshot.parents[1] / "refs/main").write_text("two")
+    wanted = {converted(recipe(newer, kind), tmp_path) for kind in ("q8", "none")}
+    assert kept_in(tmp_path) == wanted and len(wanted) == 2
