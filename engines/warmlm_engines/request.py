@@ -3,14 +3,27 @@
 import time
 from array import array
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
 
 from warmlm_engines.output.processor import OutputProcessor
 from warmlm_engines.pictures import Tile
 from warmlm_engines.protocol import Ending, Finish, Job, Output
 from warmlm_engines.sampling import NO_TOKEN, Pick, Sampler
+from warmlm_engines.sampling.bad_words import BadWords, BadWordsRule
+from warmlm_engines.sampling.dry import Dry
 from warmlm_engines.sampling.grammar import GrammarMatcher
+from warmlm_engines.sampling.rules import MinTokens, Rule
 from warmlm_engines.sampling.scoring import Scoring
 from warmlm_engines.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True, slots=True)
+class Wording:
+    """What a job says of its reply's words, in one model's tokens. Its choices share it."""
+
+    bad_words: BadWords | None = None
+    prediction: Sequence[int] = ()
 
 
 class Request:
@@ -25,6 +38,7 @@ class Request:
         tokenizer: Tokenizer,
         matcher: GrammarMatcher | None,
         tiles: Mapping[int, Tile] = {},
+        wording: Wording = Wording(),
     ) -> None:
         self.job = job.id
         self.lora_set = job.generation.blend
@@ -33,6 +47,7 @@ class Request:
         self.tokens = array("i", prompt[:1] if is_scored else prompt)
         # By where each begins.
         self.tiles = tiles
+        self.prediction, self.prompt_length = wording.prediction, len(prompt)
         self.scoring: Scoring | None = None
         # Lengths at which another prompt may part from this one, and the last message's end.
         self.forks = set(boundaries)
@@ -49,7 +64,7 @@ class Request:
         self.sampler: Sampler | None = None
 
         self._generation = job.generation
-        self._choice = choice
+        self._choice, self._bad_words = choice, wording.bad_words
         self._tokenizer = tokenizer
         self._prompt = prompt
         cap = job.generation.max_tokens
@@ -72,11 +87,12 @@ class Request:
         self._cached_tokens = min(cached_tokens, len(self._prompt))
         banned = self._tokenizer.suppressed
         if self._generation.ignore_eos:
-            banned |= self._tokenizer.ends
+            banned |= self._tokenizer.ends - self._generation.stop_tokens
         sampling, stream = self._generation.sampling, self._choice % self._generation.choices
         text = [token for token in self._prompt if token >= 0] if self.tiles else self._prompt
         own = [*text, *self.tokens[len(self._prompt) :]]
-        self.sampler = self._own_sampler = Sampler(sampling, logits_width, own, banned, stream)
+        self._own_sampler = Sampler(sampling, logits_width, own, banned, stream, self._rules(text))
+        self.sampler = self._own_sampler
         self.sampler.restrict(self.processor.allowed())
         if unscored := self._prompt[len(self.tokens) :]:
             self.scoring = Scoring(unscored, sampling.top_logprobs, logits_width)
@@ -111,6 +127,22 @@ class Request:
         finish = self._finish(processor.ending) if processor.ending and self.has_picked else None
         new, self._reported = self._made - self._reported, self._made
         return Output(self.job, self._choice, *processor.take(), new, processor.tokens_left, finish)
+
+    def _rules(self, prompt: Sequence[int]) -> list[Rule]:
+        generation, tokenizer, rules = self._generation, self._tokenizer, list[Rule]()
+        if generation.min_tokens:
+            # A marker that is a stop string would be written out.
+            markers = {tokenizer.added[stop] for stop in generation.stop if stop in tokenizer.added}
+            ends = markers | tokenizer.ends | generation.stop_tokens
+            known = [token for token in ends if token < tokenizer.vocabulary.size]
+            rules.append(MinTokens(generation.min_tokens, known))
+        if self._bad_words:
+            rules.append(BadWordsRule(self._bad_words))
+        if generation.sampling.dry_multiplier:
+            rules.append(Dry(generation.sampling, tokenizer.piece, prompt))
+        for rule, token in product(rules, self.tokens[len(self._prompt) :]):
+            rule.accept(token)
+        return rules
 
     @property
     def _made(self) -> int:

@@ -10,8 +10,8 @@ import numpy as np
 
 from warmlm_engines.sampling import NO_TOKEN, Pick, Sampler, Sparse
 
-# Temperature, top-k, top-p and min-p. None is greedy.
-_Filters = tuple[float, int, float, float] | None
+# Temperature, top-k, top-p and min-p. None is greedy, and a sampler picks in llama.cpp's order.
+_Filters = tuple[float, int, float, float] | Sampler | None
 _LEAST_TOP_P = 1e-9
 _GROUP_SIZE = 64
 # With fewer groups than this for each token that is wanted, too few of them would be passed over.
@@ -30,7 +30,9 @@ class LazyPicks:
         for row, sampler in enumerate(samplers):
             options = sampler.options
             filters = (options.temperature, options.top_k, options.top_p, options.min_p)
-            alike[None if sampler.greedy else filters].append(row)
+            alike[sampler if sampler.filters_first else None if sampler.greedy else filters].append(
+                row
+            )
         if len(alike) == 1:
             self.tokens = _sample(scores, next(iter(alike)), draws)
         else:
@@ -71,13 +73,26 @@ def _scores(logits: mx.array, samplers: Sequence[Sampler]) -> mx.array:
     if any(sampler.offsets for sampler in samplers):
         offsets = mx.array(np.concatenate([sampler.offsets.values for sampler in samplers]))
         scores = scores.at[_places([sampler.offsets for sampler in samplers])].add(offsets)
+    sigmas = [[sampler.sigmas] for sampler in samplers] if any(s.sigmas for s in samplers) else []
+    # The spread is that of all tokens. The few that a grammar allows would say little.
+    spread = _deviation(scores) if sigmas else None
     if any(sampler.allowed is not None for sampler in samplers):
         allowed = np.ones(logits.shape, np.uint8)
         for row, sampler in enumerate(samplers):
             if sampler.allowed is not None:
                 allowed[row] = sampler.allowed
         scores = mx.where(mx.array(allowed), scores, -mx.inf)
+    if spread is not None:
+        reach = mx.where(mx.array(sigmas) > 0, mx.array(sigmas) * spread, mx.inf)
+        scores = mx.where(scores < scores.max(-1, keepdims=True) - reach, -mx.inf, scores)
     return scores
+
+
+def _deviation(scores: mx.array) -> mx.array:
+    """Of each row's tokens that are not banned."""
+    counts = (is_open := scores > -mx.inf).sum(-1, keepdims=True)
+    mean = mx.where(is_open, scores, 0).sum(-1, keepdims=True) / counts
+    return mx.sqrt(mx.where(is_open, scores - mean, 0).square().sum(-1, keepdims=True) / counts)
 
 
 def _places(rows: Sequence[Sparse]) -> tuple[mx.array, mx.array]:
@@ -88,6 +103,8 @@ def _places(rows: Sequence[Sparse]) -> tuple[mx.array, mx.array]:
 def _sample(scores: mx.array, filters: _Filters, draws: Sequence[float]) -> mx.array:
     if filters is None:
         return scores.argmax(-1)
+    if isinstance(filters, Sampler):
+        return _sample_untempered(scores, filters, draws)
     temperature, top_k, top_p, min_p = filters
     tokens = None
     if 0 < top_k < scores.shape[-1]:
@@ -106,7 +123,45 @@ def _sample(scores: mx.array, filters: _Filters, draws: Sequence[float]) -> mx.a
         weights = mx.where(before < enough, weights, 0)
     if min_p:
         weights = mx.where(weights < min_p, 0, weights)
+    return _drawn(weights, tokens, draws)
 
+
+def _sample_untempered(scores: mx.array, sampler: Sampler, draws: Sequence[float]) -> mx.array:
+    """As `warmlm_engines.sampling.untempered` does."""
+    options, tosses, tokens = sampler.options, list(map(sampler.toss_for_xtc, draws)), None
+    if 0 < options.top_k < scores.shape[-1]:
+        scores = mx.take_along_axis(scores, tokens := _largest(scores, options.top_k), -1)
+    if options.typical_p < 1:
+        shares = mx.softmax(scores, -1)
+        expected = mx.where(shares > 0, shares * scores, 0).sum(-1, keepdims=True)
+        scores = _nearest(scores, (scores - expected).abs(), options.typical_p)
+    if options.top_p < 1:
+        scores = _nearest(scores, -scores, options.top_p)
+    if options.min_p:
+        least = scores.max(-1, keepdims=True) + math.log(options.min_p)
+        scores = mx.where(scores < least, -mx.inf, scores)
+    if any(excludes for excludes, _ in tosses):
+        is_top = (mx.softmax(scores, -1) >= options.xtc_threshold) & (scores > -mx.inf)
+        is_top &= mx.array([[excludes] for excludes, _ in tosses])
+        kept = mx.where(is_top, scores, mx.inf).min(-1, keepdims=True)
+        scores = mx.where(scores > kept, -mx.inf, scores)
+    scores -= scores.max(-1, keepdims=True)
+    if sampler.greedy:
+        return _drawn((scores == 0).astype(mx.float32), tokens, [_LEAST_TOP_P] * len(draws))
+    return _drawn(mx.exp(scores / options.temperature), tokens, [draw for _, draw in tosses])
+
+
+def _nearest(scores: mx.array, distances: mx.array, share: float) -> mx.array:
+    """Keep the tokens of least distance, as many as make up a share of the probability."""
+    order = mx.argsort(distances)
+    before = mx.cumsum(mx.take_along_axis(mx.softmax(scores, -1), order, -1), -1, inclusive=False)
+    kept = mx.where(
+        before < max(share, _LEAST_TOP_P), mx.take_along_axis(distances, order, -1), -mx.inf
+    )
+    return mx.where(distances > kept.max(-1, keepdims=True), -mx.inf, scores)
+
+
+def _drawn(weights: mx.array, tokens: mx.array | None, draws: Sequence[float]) -> mx.array:
     # A GPU's running sum is not quite monotonic, so the weights have to vouch for the result.
     cumulative = mx.where(weights > 0, mx.cumsum(weights, -1), 0)
     targets = mx.array([[draw] for draw in draws]) * cumulative.max(-1, keepdims=True)

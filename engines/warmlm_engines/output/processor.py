@@ -2,6 +2,7 @@
 
 import codecs
 
+from warmlm_engines.output.logprobs import Logprobs
 from warmlm_engines.output.repetition import LoopWatch
 from warmlm_engines.output.stop_strings import StopStrings
 from warmlm_engines.output.thought import Thought
@@ -46,7 +47,12 @@ class OutputProcessor:
         self._text = StopStrings(generation.stop)
         self._loops = LoopWatch() if generation.stop_loops else None
         self._new_reasoning = self._new_text = ""
-        self._new_logprobs: list[Logprob] = []
+        self._logprobs = Logprobs()
+        self._stop_tokens = generation.stop_tokens
+        # Line breaks that may come now, between a thought and the text of a request's own grammar.
+        self._gap: list[int] = []
+        # Nothing stops it while so many tokens or more are left.
+        self._unstoppable = most_tokens - generation.min_tokens
 
     @property
     def stop(self) -> str | None:
@@ -64,19 +70,26 @@ class OutputProcessor:
             self._close_thought()
             return False
         self.tokens_left -= 1
-        if is_end:
+        if is_end or (pick.token in self._stop_tokens and self._may_stop):
             self._end("stop")
             return True
+        gap, self._gap = self._gap, []
+        if pick.token in gap:
+            self.ending = None if self.tokens_left else "length"
+            return True
         was_thinking, had_answer = self._thought.is_open, self._thought.has_answer
+        held = self._thought.held_answer
         answer = self._write(self._decoder.decode(self._tokenizer.piece(pick.token)))
         if was_thinking or self._thought.is_open:
             self.reasoning_tokens += 1
+            self._logprobs.drop(len(held.encode()))
             if self._matcher and self._thinking and not self._thought.is_open:
                 self._resume(self._matcher, self._thinking, answer, had_answer)
         else:
             if self._matcher:
                 self._matcher.consume(pick.token)
-            self.report(pick)
+            if not self._thought.is_before_answer:
+                self.report(pick)
         if ending := self._ending_after(pick.token):
             self._end(ending)
         return True
@@ -85,7 +98,7 @@ class OutputProcessor:
         if pick.logprob is not None:
             piece = self._tokenizer.piece
             others = tuple(Logprob(piece(token), value) for token, value in pick.alternatives)
-            self._new_logprobs.append(Logprob(piece(pick.token), pick.logprob, others))
+            self._logprobs.add(Logprob(piece(pick.token), pick.logprob, others))
 
     def add_forced(self, *, short_of_end: bool = False) -> list[int]:
         """Add the tokens that need no sampling, and return them."""
@@ -109,13 +122,28 @@ class OutputProcessor:
         if matcher.ended:
             self._end("grammar_too_complex" if matcher.failed else "stop")
             return None
+        mask[self._gap] = True
+        if self._stop_tokens and matcher.may_end:
+            mask[list(self._stop_tokens)] = True
         return mask
 
     def take(self) -> tuple[str, str, tuple[Logprob, ...]]:
         """The reasoning, text and probabilities since the last call."""
-        new = self._new_reasoning, self._new_text, tuple(self._new_logprobs)
-        self._new_reasoning, self._new_text, self._new_logprobs = "", "", []
+        new = self._new_reasoning, self._new_text, self._sent_logprobs() if self._logprobs else ()
+        self._new_reasoning, self._new_text = "", ""
         return new
+
+    @property
+    def _may_stop(self) -> bool:
+        matcher = self._matcher
+        is_free = matcher is None or matcher.may_end or matcher.grammar.may_be_cut
+        return is_free and self.tokens_left < self._unstoppable
+
+    def _sent_logprobs(self) -> tuple[Logprob, ...]:
+        unsent = len((self._text.held + self._thought.held_answer).encode())
+        if unsent:
+            unsent += len(self._decoder.getstate()[0])
+        return self._logprobs.take(unsent, for_good=bool(self.ending))
 
     def _lacks_answer(self) -> bool:
         thought = self._thought
@@ -129,10 +157,17 @@ class OutputProcessor:
         self._thought.must_close = True
         self._closings += 1
 
-    @staticmethod
-    def _resume(matcher: GrammarMatcher, thinking: Thinking, answer: str, had_answer: bool) -> None:
+    def _resume(
+        self, matcher: GrammarMatcher, thinking: Thinking, answer: str, had_answer: bool
+    ) -> None:
         """To the grammar, a thought before the answer is an empty one, and a later one is prose."""
-        if not had_answer:
+        if not had_answer and (entry := matcher.grammar.answer_entry):
+            matcher.restart("", entry)
+            self._thought.begin_answer()
+            if not answer:
+                spelt = (self._tokenizer.spell(b"\n" * count) for count in (1, 2))
+                self._gap = [token for tokens in spelt for token in tokens]
+        elif not had_answer:
             matcher.restart(thinking.open + thinking.close)
         matcher.consume_text(answer)
 
@@ -144,23 +179,22 @@ class OutputProcessor:
             if spent and not self._thought.must_close and self._closings < _MOST_FORCED_CLOSINGS:
                 self._close_thought()
             return self._tokenizer.encode(self._thinking.close) if self._thought.must_close else []
-        if self._matcher and self._skips_forced:
+        if self._matcher and self._skips_forced and not self._gap:
             return self._matcher.forced(short_of_end=short_of_end)
         return []
 
     def _write(self, text: str, *, last: bool = False) -> str:
-        in_prose = self._matcher is None or self._matcher.may_end
+        in_prose, may_stop = self._matcher is None or self._matcher.may_end, self._may_stop
         reasoning, answer = self._thought.add(text, last=last, in_prose=in_prose)
         if self._calls:
             reasoning = self._calls.add(reasoning) if reasoning else ""
             if last and self.ending == "stop" and self._calls.are_whole and not answer.strip():
-                answer, in_prose = self._calls.take().lstrip(), False
+                answer, may_stop = self._calls.take().lstrip(), False
             elif last or answer.strip():
                 reasoning += self._calls.take()
         self._new_reasoning += reasoning
         self.recent = (self.recent + answer)[-_REMEMBERED_CHARACTERS:]
-        if not self._text.stopped:
-            self._new_text += self._text.add(answer, last=last, may_stop=in_prose)
+        self._new_text += self._text.add(answer, last=last, may_stop=may_stop)
         return answer
 
     def _ending_after(self, token: int) -> Ending | None:

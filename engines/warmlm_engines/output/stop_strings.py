@@ -8,19 +8,24 @@ class StopStrings:
         # The stop string that was found.
         self.stopped: str | None = None
         self._stops = stops
-        self._held = ""
+        # What has not been sent: it may become a stop string, or begins with one.
+        self.held = ""
 
     def add(self, text: str, *, last: bool = False, may_stop: bool = True) -> str:
         """Return the text that is now safe to send. The last call also releases what was held."""
-        text, stops = self._held + text, self._stops if may_stop else ()
+        text, stops = self.held + text, self._stops if may_stop else ()
+        if self.stopped:
+            self.held = text
+            return ""
         found = [(place, stop) for stop in stops if (place := text.find(stop)) >= 0]
         if found:
             place, self.stopped = min(found)
+            self.held = text[place:]
             return text[:place]
         settled = len(text)
         if not last:
             settled = min((possible_start(text, stop) for stop in stops), default=settled)
-        self._held = text[settled:]
+        self.held = text[settled:]
         return text[:settled]
 
 

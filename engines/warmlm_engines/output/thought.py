@@ -36,6 +36,21 @@ class Thought:
     def is_open(self) -> bool:
         return self._stage == "inside"
 
+    @property
+    def held_answer(self) -> str:
+        """What may yet turn out to open a thought."""
+        return self._held if self._stage == "answer" else ""
+
+    @property
+    def is_before_answer(self) -> bool:
+        """Between a thought and the answer, where text is dropped."""
+        return self._stage == "after" and not self.has_answer
+
+    def begin_answer(self) -> None:
+        """Drop no more whitespace."""
+        if self._stage == "after" and not self._markers.after:
+            self._stage, self._held = "answer", ""
+
     def add(self, text: str, *, last: bool = False, in_prose: bool = True) -> tuple[str, str]:
         """Return the reasoning and the answer that `text` settles."""
         if not self._markers.open:

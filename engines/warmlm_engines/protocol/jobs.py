@@ -111,8 +111,12 @@ class Grammar:
     entry: str = ""
     calls_entry: str | None = None
     phrases: tuple[Phrase, ...] = ()
-    # A request's own grammar, which `lark` calls `@given`. Stops may cut into its text.
+    # A request's own grammar, which `lark` calls `@given`.
     given: str | None = None
+    # If set, it never sees a thought: it reads this, and then the answer to the character.
+    answer_entry: str | None = None
+    # Whether a stop may cut into its text. Otherwise one applies only where the text may end.
+    may_be_cut: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,7 +177,7 @@ class Tokenize:
     """Ask for a text's tokens and their bytes, or the bytes alone. `Accepted` has them."""
 
     id: int
-    given: Span | TokenIds
+    given: tuple[Span, ...] | TokenIds
     # With the tokens that the model has around any text, such as BOS.
     framed: bool = False
 

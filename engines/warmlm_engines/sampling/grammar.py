@@ -1,5 +1,6 @@
 """Grammars, enforced token by token with llguidance."""
 
+import json
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import TypeVar
@@ -37,7 +38,11 @@ class _Compiled:
         self.start = self.compile()
 
     def compile(self) -> llguidance.LLMatcher:
-        return llguidance.LLMatcher(self.tokens, self.grammar.lark, log_level=0, limits=_LIMITS)
+        text = self.grammar.lark
+        if (given := self.grammar.given) is not None:
+            both = [{"lark_grammar": text}, {"name": "given", "lark_grammar": given}]
+            text = json.dumps({"grammars": both})
+        return llguidance.LLMatcher(self.tokens, text, log_level=0, limits=_LIMITS)
 
 
 class GrammarMatcher:
@@ -98,10 +103,10 @@ class GrammarMatcher:
             self.consume_text(text)
         return is_admitted
 
-    def restart(self, text: str) -> None:
+    def restart(self, text: str, entry: str | None = None) -> None:
         """Start again, as if `text` were all that has been written."""
         self._matcher, self._consumed = self._compiled.start.deep_copy(), list[int]()
-        self.consume_text(self._entry)
+        self.consume_text(entry or self._entry)
         self.consume_text(text)
 
     def another(self, entry: str | None = None) -> "GrammarMatcher":

@@ -17,6 +17,7 @@ import numpy as np
 
 from warmlm_engines.protocol import Sampling
 from warmlm_engines.sampling import NO_TOKEN, Floats, Pick, Sampler
+from warmlm_engines.sampling.untempered import pick_untempered
 
 # Scores with their tokens, best first.
 _Ranked = list[tuple[float, int]]
@@ -41,7 +42,9 @@ def pick_rows(rows: Floats, samplers: Sequence[Sampler]) -> list[Pick]:
         if not math.isfinite(best) or math.isnan(sum(score for score, _ in ranked)):
             picks.append(Pick(NO_TOKEN))
             continue
-        if not sampler.greedy:
+        if sampler.filters_first:
+            token = pick_untempered(rows[row], sampler)
+        elif not sampler.greedy:
             head = _Head(ranked[:count], sampler)
             is_all = count in (sampler.options.top_k, rows.shape[1])
             token = head.choose_alone() if is_all else head.choose_among(rows[row], maxima[row])
@@ -167,8 +170,12 @@ def _prepare(logits: Floats, sampler: Sampler) -> Floats | None:
         logits[tokens] *= np.where(logits[tokens] > 0, 1 / penalty, penalty)
     if sampler.offsets:
         np.add.at(logits, sampler.offsets.tokens, sampler.offsets.values)
+    # The spread is that of all tokens. The few that a grammar allows would say little.
+    reach = sampler.sigmas * logits[logits > -np.inf].std() if sampler.sigmas else None
     if sampler.allowed is not None:
         np.putmask(logits, ~sampler.allowed, -np.inf)
+    if reach is not None:
+        np.putmask(logits, logits < logits.max() - reach, -np.inf)
     if not sampler.greedy and _LONGEST_HEAD < (top_k := sampler.options.top_k) < len(logits):
         np.putmask(logits, logits < np.partition(logits, -top_k)[-top_k], -np.inf)
     return logprobs

@@ -1,6 +1,7 @@
 """One choice's sampling state.
 
 The order is that of transformers: penalties and bias, temperature, top-k, top-p, min-p.
+Top-n-sigma comes before the temperature, and typical-p or XTC put that last, as llama.cpp does.
 """
 
 from array import array
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warmlm_engines.protocol import Sampling
+from warmlm_engines.sampling.rules import BANNED, Rule
 
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
@@ -48,6 +50,12 @@ class Sparse:
             self.values.append(0)
         self.values[place] += value
 
+    def copy(self) -> "Sparse":
+        other = Sparse()
+        other.tokens, other.values = self.tokens[:], self.values[:]
+        other._places = self._places.copy()
+        return other
+
     def remove(self, token: int) -> None:
         place = self._places.pop(token)
         last, value = self.tokens.pop(), self.values.pop()
@@ -69,24 +77,33 @@ class Sampler:
         prompt: Sequence[int] = (),
         banned: Collection[int] = (),
         choice: int = 0,
+        rules: Sequence[Rule] = (),
     ) -> None:
         self.options = options
         self.greedy = options.temperature < _COLDEST or options.top_k == 1
+        self._xtc = options.xtc_probability if options.xtc_threshold <= 0.5 else 0
+        # Whether the filters come before the temperature. They then apply to a greedy pick too.
+        self.filters_first = options.typical_p < 1 or self._xtc > 0
+        # Top-n-sigma, or 0 where it could change nothing.
+        self.sigmas = max(0, options.top_n_sigma) if self.filters_first or not self.greedy else 0
         seed = None if options.seed is None else [options.seed % 2**64, choice]
         self._random = np.random.default_rng(seed)
         self._draws = deque[float]()
         self._seen, self._window = Counter[int](), deque[int]()
         self._width = width
         self._counts = bool(options.frequency_penalty or options.presence_penalty)
+        self._penalizes = self._counts or options.repetition_penalty != 1
+        self._rules, self._banned = rules, banned
         # Whether a token changes the picks after it, other than through the model.
-        self.remembers = self._counts or options.repetition_penalty != 1
+        self.remembers = self._penalizes or bool(rules)
         # The tokens that may be picked next, or None for all.
         self.allowed: Mask | None = None
 
-        # Added to the logits: bias, bans, and the frequency and presence penalties so far.
-        self.offsets = Sparse()
-        for token, offset in (*options.logit_bias, *((token, -np.inf) for token in banned)):
-            self.offsets.add(token, offset)
+        # Bias, bans, and the frequency and presence penalties so far; and those with the rules'.
+        self._lasting = Sparse()
+        self._ruled: Sparse | None = None
+        for token, offset in (*options.logit_bias, *((token, BANNED) for token in banned)):
+            self._lasting.add(token, offset)
         # The repetition penalty divides their logits if positive, and multiplies them if not.
         self.repeated = Sparse()
         if options.penalty_window is None:
@@ -97,13 +114,21 @@ class Sampler:
                 self._remember(token)
 
     @property
+    def offsets(self) -> Sparse:
+        """Added to the next logits."""
+        if self._rules and self._ruled is None:
+            self._ruled = self._with_rules()
+        return self._lasting if self._ruled is None else self._ruled
+
+    @property
     def needs_whole_row(self) -> bool:
         """False if the next pick follows from the best raw logits: one if greedy, or else top-k.
 
         It can change from one token to the next.
         """
         options = self.options
-        adjusts = bool(self.offsets or self.repeated or self.remembers) or self.allowed is not None
+        adjusts = bool(self._lasting or self.repeated or self.remembers) or self.allowed is not None
+        adjusts = adjusts or self.filters_first or self.sigmas > 0
         return adjusts or options.top_logprobs is not None or not (self.greedy or options.top_k > 0)
 
     def draw(self, ahead: int = 0) -> float:
@@ -112,18 +137,39 @@ class Sampler:
             self._draws.extend((1 - self._random.random(_DRAWS_AT_ONCE)).tolist())
         return self._draws[ahead]
 
+    def toss_for_xtc(self, draw: float) -> tuple[bool, float]:
+        """Whether XTC applies, and a draw that is independent of that. So a place needs but one."""
+        if draw <= self._xtc:
+            return True, draw / self._xtc
+        return False, (draw - self._xtc) / (1 - self._xtc)
+
     def restrict(self, allowed: Mask | None) -> None:
         if allowed is not None and len(allowed) < self._width:
             allowed = np.pad(allowed, (0, self._width - len(allowed)))
-        self.allowed = allowed
+        self.allowed, self._ruled = allowed, None
 
     def accept(self, token: int) -> None:
         self.draw()
         self._draws.popleft()
         self._remember(token)
+        self._ruled = None
+        for rule in self._rules:
+            rule.accept(token)
+
+    def _with_rules(self) -> Sparse:
+        """Their bans give way to a mask that allows nothing else."""
+        offsets = [each for rule in self._rules for each in rule.offsets().items()]
+        if self.allowed is not None and offsets:
+            banned = list({*self._banned, *(token for token, value in offsets if value == BANNED)})
+            if np.count_nonzero(self.allowed[banned]) == np.count_nonzero(self.allowed):
+                offsets = [(token, value) for token, value in offsets if value != BANNED]
+        ruled = self._lasting.copy()
+        for token, value in offsets:
+            ruled.add(token, value)
+        return ruled
 
     def _remember(self, token: int) -> None:
-        if not self.remembers:
+        if not self._penalizes:
             return
         self._count(token, 1)
         if (size := self.options.penalty_window) is not None:
@@ -137,6 +183,6 @@ class Sampler:
         presence = (before + step > 0) - (before > 0)
         if self._counts:
             penalty = step * options.frequency_penalty + presence * options.presence_penalty
-            self.offsets.add(token, -penalty)
+            self._lasting.add(token, -penalty)
         if presence and options.repetition_penalty != 1:
             (self.repeated.add if presence > 0 else self.repeated.remove)(token)

@@ -15,6 +15,7 @@ from warmlm_engines.protocol import (
     ModelSpec,
     Opened,
     Step,
+    Tokenize,
     Unsupported,
 )
 from warmlm_engines.scheduler.encoder_queue import EncoderQueue
@@ -67,7 +68,10 @@ class EncoderWorker:
     def _listen(self, intake: EncoderIntake) -> None:
         with self._pipe.reporting_failure():
             while True:
-                if isinstance(work := self._pipe.receive(), Encode):
+                if isinstance(work := self._pipe.receive(), Tokenize):
+                    self._pipe.send(intake.tokenize(work))
+                    continue
+                if isinstance(work, Encode):
                     verdict, work = intake.take(work)
                     self._pipe.send(verdict)
                 self._inbox.put(work)

@@ -6,9 +6,10 @@ from functools import cache
 from itertools import chain
 
 from warmlm_engines.encoding import Frame, Item
-from warmlm_engines.protocol import Accepted, Encode, LoadError, Refused, Span, TokenIds
+from warmlm_engines.protocol import Accepted, Encode, LoadError, Refused, Span, TokenIds, Tokenize
 from warmlm_engines.tokenizer import CHARACTERS_PER_TOKEN, Tokenizer
 from warmlm_engines.worker.own_ids import OwnIds
+from warmlm_engines.worker.tokenizing import tokenize
 
 _TEMPLATE = re.compile(r"(?s)(.*?)( ?)\{query\}(\n*)(.*?)( ?)\{document\}(\n*)(.*)")
 
@@ -54,6 +55,9 @@ class EncoderIntake:
                 return Refused(job.id, len(item.tokens), place=place), []
             items.append(item)
         return Accepted(job.id, sum(len(item.tokens) for item in items)), items
+
+    def tokenize(self, job: Tokenize) -> Accepted:
+        return tokenize(job, self._tokenizer, self._frame)
 
     def _encode(self, text: str) -> list[int]:
         """Of a very long text, only enough to overflow the context."""

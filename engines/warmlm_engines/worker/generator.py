@@ -24,6 +24,7 @@ from warmlm_engines.protocol import (
     Opened,
     Recipe,
     Step,
+    Tokenize,
     WriteError,
 )
 from warmlm_engines.request import Request
@@ -159,6 +160,8 @@ class GeneratorWorker:
                         verdict, requests = intake.take(job)
                         self._pipe.send(verdict)
                         self._inbox.put(requests)
+                    case Tokenize() as text:
+                        self._pipe.send(intake.tokenize(text))
                     case Attach(adapter):
                         threading.Thread(target=self._read_adapter, args=[adapter]).start()
                     case command:

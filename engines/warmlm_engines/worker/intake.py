@@ -1,13 +1,25 @@
 """A job to the requests that the scheduler runs. This is done off the step thread."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 from warmlm_engines.pictures import PictureError, Tile
-from warmlm_engines.protocol import Accepted, Job, Prompt, Refused, Span, TokenIds
-from warmlm_engines.request import Request
+from warmlm_engines.protocol import (
+    Accepted,
+    Generation,
+    Job,
+    Prompt,
+    Refused,
+    Span,
+    TokenIds,
+    Tokenize,
+)
+from warmlm_engines.request import Request, Wording
+from warmlm_engines.sampling.bad_words import BadWords, PieceIndex
 from warmlm_engines.sampling.grammar import GrammarCompiler, GrammarError, GrammarMatcher
 from warmlm_engines.tokenizer import CHARACTERS_PER_TOKEN, Tokenizer
 from warmlm_engines.worker.sight import Sight
+from warmlm_engines.worker.tokenizing import tokenize
 
 _LEAST_SAMPLE = 500_000
 
@@ -40,16 +52,32 @@ class Intake:
         try:
             grammar = job.generation.grammar
             matcher = self._compiler.matcher(grammar) if grammar else None
+            wording = self._wording(job.generation)
             requests = [
                 request
                 for place, prompt in enumerate(prompts)
-                for request in self._requests(job, place, prompt, tiles[place], matcher)
+                for request in self._requests(job, place, prompt, tiles[place], matcher, wording)
             ]
         except GrammarError as error:
             return Refused(job.id, count, str(error)), []
         echoed = prompts if job.generation.echo else []
         pieces = tuple(tuple(map(self._tokenizer.piece, prompt)) for prompt in echoed)
         return Accepted(job.id, count, pieces), requests
+
+    def tokenize(self, job: Tokenize) -> Accepted:
+        return tokenize(job, self._tokenizer)
+
+    def _wording(self, generation: Generation) -> Wording:
+        words, text = generation.bad_words, generation.prediction
+        tokens = (
+            self._tokenizer.encode(text[: CHARACTERS_PER_TOKEN * self._context]) if text else []
+        )
+        prediction = () if self._tokenizer.foreign_token(tokens) is not None else tokens
+        return Wording(BadWords(words, self._pieces) if words else None, prediction)
+
+    @cached_property
+    def _pieces(self) -> PieceIndex:
+        return PieceIndex(self._tokenizer)
 
     def _encode(self, given: Prompt) -> tuple[Sequence[int], Mapping[int, Tile]]:
         if isinstance(given, TokenIds):
@@ -81,6 +109,7 @@ class Intake:
         prompt: Sequence[int],
         tiles: Mapping[int, Tile],
         matcher: GrammarMatcher | None,
+        wording: Wording,
     ) -> Iterator[Request]:
         boundaries = _boundaries(prompt, self._tokenizer.added.get(job.boundary or ""))
         choices = job.generation.choices
@@ -94,6 +123,7 @@ class Intake:
                 tokenizer=self._tokenizer,
                 matcher=matcher and matcher.another(),
                 tiles=tiles,
+                wording=wording,
             )
 
 
