@@ -21,6 +21,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 REQUIRED = list(map(Requirement, PROJECT["dependencies"]))
 FOR_MLX = list(map(Requirement, PROJECT["optional-dependencies"]["mlx"]))
 AS_A_USER = dict.fromkeys(["PIP_CONSTRAINT", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE"], "")
+WEB = ROOT / "server" / "warmlm" / "web"
 QUESTION = "What is the capital of France?"
 
 
@@ -100,6 +101,11 @@ def check_serving(installation, smollm, tiny, home, tmp_path):
             assert "/v1/messages" in server.http.get("/openapi.json").json()["paths"]
             assert 'model="org/m"' in server.http.get("/metrics").text
             assert "<html" in server.http.get("/").text
+            for file in WEB.rglob("[!.]*.*"):
+                served = server.http.get(f"/static/{file.relative_to(WEB)}")
+                assert served.content == file.read_bytes()
+            page = server.http.post("/page/markdown", json={"text": "$x$\n```c\nint\n```"})
+            assert '"math"' in page.text and '"keyword"' in page.text
             assert "Traceback" not in server.log
 
     return check

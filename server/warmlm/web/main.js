@@ -1,84 +1,42 @@
-// The composer, and the refreshing of everything else.
+// What is drawn when.
 
-import { byId } from "./dom.js";
-import { Pane } from "./pane.js";
-import { PoolView } from "./pool.js";
-import { call } from "./server.js";
+import { archive, load } from "./storage/archive.js";
+import "./panels/backup.js";
+import { chat } from "./chat/chat.js";
+import { showChats } from "./panels/chats.js";
+import { focusBox, showButtons, showDraft } from "./composer/composer.js";
+import "./gestures.js";
+import { showLanes } from "./panels/lanes.js";
+import { showOptions } from "./panels/options.js";
+import "./panels/theme.js";
+import "./panels/pool.js";
+import "./panels/pulls.js";
+import { showTranscript } from "./transcript/transcript.js";
+import { keepWatching, watch } from "./server/watch.js";
 
-const REFRESH_MS = 1000;
+const GROWTH_MS = 40;
+let growth = null;
 
-const panes = [new Pane(), new Pane()];
-const pool = new PoolView();
-let running = null;
+const drawing =
+  (...parts) =>
+  () =>
+    parts.forEach((part) => part());
+const drawAll = drawing(showTranscript, showChats, showLanes, showOptions, showDraft);
 
-function options() {
-  const number = (id) => (byId(id).value === "" ? null : byId(id).valueAsNumber);
-  const schema = byId("schema").value.trim();
-  return {
-    temperature: number("temperature"),
-    max_tokens: number("max-tokens"),
-    enable_thinking: JSON.parse(byId("thinking").value || "null"),
-    response_format: schema ? { type: "json_schema", json_schema: { schema: JSON.parse(schema) } } : null,
-  };
+function drawGrowth() {
+  growth = null;
+  showTranscript();
 }
 
-function setRunning(controller) {
-  running = controller;
-  byId("send").hidden = Boolean(running);
-  byId("stop").hidden = !running;
-}
-
-async function send() {
-  const text = byId("message").value;
-  if (running || !text.trim()) return;
-  let chosen;
-  try {
-    chosen = options();
-  } catch (error) {
-    byId("notice").textContent = `The schema is not JSON: ${error.message}`;
-    return;
-  }
-  byId("notice").textContent = byId("message").value = "";
-  const system = byId("system").value.trim() ? [{ role: "system", content: byId("system").value }] : [];
-  setRunning(new AbortController());
-  const shown = panes.filter((pane) => !pane.element.hidden);
-  const answered = await Promise.all(shown.map((pane) => pane.send(text, system, chosen, running.signal)));
-  setRunning(null);
-  if (!answered.includes(true)) byId("message").value ||= text;
-}
-
-async function refresh() {
-  if (byId("key-dialog").open) return setTimeout(refresh, REFRESH_MS / 5);
-  try {
-    const state = await (await call("admin/models")).json();
-    const chatting = state.models.filter(({ use }) => (use ?? "chat") === "chat");
-    pool.show(state);
-    panes.forEach((pane) => pane.offer(chatting));
-  } catch {
-    byId("rate").textContent = byId("key-dialog").open ? "" : "no answer from the server";
-  }
-  setTimeout(refresh, REFRESH_MS);
-}
-
-function layOut() {
-  panes[1].element.hidden = !byId("compare").checked;
-}
-
-byId("panes").append(...panes.map((pane) => pane.element));
-byId("compare").addEventListener("change", layOut);
-byId("stop").addEventListener("click", () => running?.abort());
-byId("clear").addEventListener("click", () => {
-  running?.abort();
-  panes.forEach((pane) => pane.clear());
+await load();
+archive.addEventListener("change", ({ detail }) => {
+  if (detail.growing) growth ??= setTimeout(drawGrowth, GROWTH_MS);
+  else drawing(showTranscript, showChats, showButtons)();
 });
-byId("composer").addEventListener("submit", (event) => {
-  event.preventDefault();
-  send();
-});
-byId("message").addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  byId("composer").requestSubmit();
-});
-layOut();
-refresh();
+for (const event of ["open", "version"]) chat.addEventListener(event, drawAll);
+chat.addEventListener("setup", drawing(showLanes, showOptions));
+watch.addEventListener("state", drawing(showLanes, showTranscript));
+drawAll();
+document.body.inert = false;
+focusBox();
+keepWatching();

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from warmlm.api.http.errors import error_body
 from warmlm.api.http.metrics import Metrics
+from warmlm.api.http.page import MARKDOWN
 from warmlm.errors import WarmlmError
 from warmlm.inference.events import ReplyEvent, Summary
 
@@ -88,7 +89,8 @@ class AccessLog:
         first_token = record.summary.first_token_seconds if record.summary else None
         self._metrics.observe(route, record.model, status, seconds, first_token)
         # The page and monitors ask every second.
-        if scope["method"] not in ("GET", "HEAD", "OPTIONS") or status >= 400:
+        is_routine = scope["method"] in ("GET", "HEAD", "OPTIONS") or route == MARKDOWN
+        if not is_routine or status >= 400:
             path = ascii(scope["path"][:_LONGEST_PATH])[1:-1]
             head = (time.strftime("%H:%M:%S"), scope["method"], path, str(status), record.model)
             facts = ", ".join([*record.describe(), f"{seconds:.2f} s"])
