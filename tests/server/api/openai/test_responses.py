@@ -136,17 +136,46 @@ def test_a_response_is_continued_by_its_id_or_its_items_until_it_is_deleted(room
             responses.retrieve(gone.id)
 
 
-@pytest.mark.parametrize("limits", [(2, 10**9), (99, 25_000)])
+@pytest.mark.parametrize("limits", [(2, 10**9), (99, 30_000)])
 def test_the_store_drops_what_was_used_longest_ago(limits):
     store = ResponseStore(*limits)
     for id in "abc":
         output = [{"id": f"msg_{id}", "role": "assistant", "content": id}]
-        store.add({"id": id, "output": output}, (InputItem(role="user", content="x" * 10_000),))
+        history = (InputItem(role="user", content="x" * 10_000),)
+        store.add({"id": id, "output": output}, history, None)
         assert len(store.history("a", [])) == 2
     with pytest.raises(NotFound):
         store.get("b")
     with pytest.raises(InvalidRequest, match="msg_b"):
         store.history("c", [InputItem(id="msg_b")])
+
+
+def take_turn(store, id, previous=None):
+    history = store.history(previous, [InputItem(role="user", content="x" * 2000)])
+    output = [{"id": f"msg_{id}", "role": "assistant", "content": "y" * 500}]
+    store.add({"id": id, "output": output}, history, previous)
+
+
+@pytest.mark.parametrize("limits", [(1000, 4 * 10**6), (50, 10**9)], ids=["bytes", "count"])
+def test_a_long_chain_is_charged_once_and_evicts_no_other_conversation(limits):
+    store = ResponseStore(*limits)
+    take_turn(store, "other")
+    for turn in range(400):
+        take_turn(store, str(turn), str(turn - 1) if turn else None)
+    assert [len(store.history(id, [])) for id in ("other", "395", "399")] == [2, 792, 800]
+
+
+def test_a_chains_items_are_charged_for_as_long_as_any_response_holds_them():
+    store = ResponseStore(most_bytes=60_000)
+    for turn in range(9):
+        take_turn(store, str(turn), str(turn - 1) if turn else None)
+    for turn in range(8):
+        store.remove(str(turn))
+    for id in "abcdefgh":
+        take_turn(store, id)
+    with pytest.raises(NotFound):
+        store.get("8")
+    assert store.get("a")
 
 
 def test_an_agents_history_becomes_whole_turns():

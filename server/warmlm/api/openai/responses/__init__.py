@@ -31,7 +31,7 @@ def response_routes(pool: ModelPool) -> APIRouter:
 
         def keep(response: Json) -> None:
             if body.store:
-                store.add(response, history)
+                store.add(response, history, body.previous_response_id)
 
         writer = ResponseWriter(name, body, toolbox, keep)
         if body.stream:

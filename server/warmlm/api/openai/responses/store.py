@@ -12,7 +12,8 @@ from warmlm.json_object import Json
 
 _MOST_RESPONSES = 1000
 _MOST_BYTES = 128 * 10**6
-_ITEM_BYTES = 1000
+_CONTINUED_SHARE = 0.1
+_ITEM_BYTES, _REFERENCE_BYTES = 1000, 8
 _GONE = "The server keeps only its latest responses, and none over a restart."
 
 
@@ -22,8 +23,17 @@ class StoredResponse:
     # The whole conversation, so that it outlasts the responses that it began with.
     history: tuple[InputItem, ...]
     output: tuple[InputItem, ...]
-    # As if it shared nothing with them.
+
+    @property
+    def size(self) -> int:
+        """Without its items, which it shares with the rest of its conversation."""
+        return len(self.body) + _REFERENCE_BYTES * len(self.history)
+
+
+@dataclass(slots=True)
+class _Charge:
     size: int
+    holders: int = 0
 
 
 class ResponseStore:
@@ -33,7 +43,11 @@ class ResponseStore:
         self._most_responses, self._most_bytes = most_responses, most_bytes
         # The least recently used first.
         self._responses = OrderedDict[str, StoredResponse]()
+        # Those that have been continued, in the same order.
+        self._continued = OrderedDict[str, None]()
         self._items: dict[str, InputItem] = {}
+        # By each item's identity, so that it counts once however many responses hold it.
+        self._charges: dict[int, _Charge] = {}
         self._bytes = 0
 
     def history(self, previous: str | None, items: Sequence[InputItem]) -> tuple[InputItem, ...]:
@@ -46,16 +60,20 @@ class ResponseStore:
             earlier = self._responses[previous].history + self._responses[previous].output
         return (*earlier, *(self._resolve(item, place) for place, item in enumerate(items)))
 
-    def add(self, response: Json, history: tuple[InputItem, ...]) -> None:
+    def add(self, response: Json, history: tuple[InputItem, ...], previous: str | None) -> None:
+        if previous and previous in self._responses:
+            self._continued[previous] = None
+            self._continued.move_to_end(previous)
         body, output = to_json(response), tuple(map(InputItem.model_validate, response["output"]))
-        size = 2 * len(body) + len(to_json(history)) + _ITEM_BYTES * len(history)
-        self._responses[response["id"]] = StoredResponse(body, history, output, size)
+        stored = self._responses[response["id"]] = StoredResponse(body, history, output)
         self._items |= {item.id: item for item in output}
-        self._bytes += size
+        self._charge(stored)
         while len(self._responses) > 1 and (
             len(self._responses) > self._most_responses or self._bytes > self._most_bytes
         ):
-            self.remove(next(iter(self._responses)))
+            # A long conversation's old turns give way before the last turn of another.
+            has_spare = len(self._continued) > _CONTINUED_SHARE * self._most_responses
+            self.remove(next(iter(self._continued if has_spare else self._responses)))
 
     def get(self, id: str) -> StoredResponse:
         if id not in self._responses:
@@ -65,9 +83,25 @@ class ResponseStore:
     def remove(self, id: str) -> None:
         stored = self.get(id)
         del self._responses[id]
-        self._bytes -= stored.size
+        self._continued.pop(id, None)
+        self._refund(stored)
         for item in stored.output:
             del self._items[item.id]
+
+    def _charge(self, stored: StoredResponse) -> None:
+        self._bytes += stored.size
+        for item in stored.history + stored.output:
+            if (charge := self._charges.get(id(item))) is None:
+                charge = self._charges[id(item)] = _Charge(len(to_json(item)) + _ITEM_BYTES)
+                self._bytes += charge.size
+            charge.holders += 1
+
+    def _refund(self, stored: StoredResponse) -> None:
+        self._bytes -= stored.size
+        for item in stored.history + stored.output:
+            self._charges[id(item)].holders -= 1
+            if not self._charges[id(item)].holders:
+                self._bytes -= self._charges.pop(id(item)).size
 
     def _resolve(self, item: InputItem, place: int) -> InputItem:
         if item.type != "item_reference":
