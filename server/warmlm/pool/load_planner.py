@@ -108,6 +108,7 @@ class LoadPlanner:
         """The files as they are now. Nothing is downloaded for an engine that is still to come."""
         if not download and not await off_loop(self.is_on_disk):
             raise SourceError("it has left the pool, and its files are not on this machine")
+        self._machine.forget_failures()
         path = await off_loop(
             lambda: locate(self.source, projector=not self.settings.projector, judge=self._judge)
         )
