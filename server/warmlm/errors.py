@@ -86,6 +86,14 @@ class QueueFull(WarmlmError):
     pass
 
 
+class OutOfFiles(WarmlmError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The server has too many open files and connections. Close some, "
+            "or raise `ulimit -Hn` and start it again."
+        )
+
+
 class ModelUnavailable(WarmlmError):
     """A model could not be loaded, or its worker died."""
 

@@ -5,7 +5,7 @@ BODY_BYTES = 16 * 2**20
 PICTURE_BODY_BYTES = 4 * BODY_BYTES
 # Its brackets and commas, which bound the number of objects that reading it makes.
 BODY_MARKS = 1_500_000
-BODY_SECONDS = 60
+HEADER_SECONDS, BODY_SECONDS = 10, 60
 NESTING = 100
 MESSAGES = 10_000
 TOOLS = 1_024

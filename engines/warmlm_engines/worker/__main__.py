@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import threading
 from typing import NoReturn
 
@@ -17,10 +18,14 @@ from warmlm_engines.protocol import (
     Timings,
 )
 from warmlm_engines.worker.encoder import EncoderWorker
+from warmlm_engines.worker.file_limit import keep_file_limit
 from warmlm_engines.worker.generator import GeneratorWorker
 from warmlm_engines.worker.pipe import Pipe
 from warmlm_engines.worker.profiling import profile
 from warmlm_engines.worker.startup import observe_loading, start_engine
+
+# After each native call, a step waits this long for a thread that is taking in a large job.
+_SWITCH_SECONDS = 0.0005
 
 
 def _run(command: OneOff) -> Device | Timings | Exported:
@@ -41,6 +46,8 @@ def _run(command: OneOff) -> Device | Timings | Exported:
 def main() -> NoReturn:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("warmlm_engines").setLevel(logging.INFO)
+    keep_file_limit()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     pipe = Pipe()
     with pipe.reporting_failure():
         order = pipe.receive()

@@ -14,6 +14,7 @@ from warmlm.api.http.access_log import AccessLog
 from warmlm.api.http.guard import Guard, is_trusted
 from warmlm.api.http.metrics import Metrics
 from warmlm.api.http.page import page_routes
+from warmlm.api.http.paths import without_trailing_slash
 from warmlm.api.ollama import ollama_routes
 from warmlm.api.openai.chat_completions import chat_routes
 from warmlm.api.openai.completions import completion_routes
@@ -29,9 +30,9 @@ from warmlm.settings import ServerSettings
 
 
 def create_app(pool: ModelPool, settings: ServerSettings, *, on_loopback: bool) -> ASGIApp:
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
     metrics = Metrics(pool)
-    for expected in (WarmlmError, HTTPException, ClientDisconnect):
+    for expected in (WarmlmError, HTTPException, ClientDisconnect, OSError):
         app.add_exception_handler(expected, refusal)
 
     @app.get("/health")
@@ -56,4 +57,4 @@ def create_app(pool: ModelPool, settings: ServerSettings, *, on_loopback: bool) 
     generating = (chat_routes, response_routes, anthropic_routes, completion_routes)
     for routes in (*generating, embedding_routes, model_routes, ollama_routes, admin_routes):
         app.include_router(routes(pool))
-    return AccessLog(Guard(app, settings, on_loopback=on_loopback), metrics)
+    return without_trailing_slash(AccessLog(Guard(app, settings, on_loopback=on_loopback), metrics))

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 
@@ -13,6 +14,7 @@ from starlette.types import ASGIApp
 
 from warmlm.api.app import create_app
 from warmlm.api.http.banner import Banner, own_url
+from warmlm.api.http.connections import ClientConnection, raise_file_limit
 from warmlm.api.http.guard import is_loopback
 from warmlm.api.http.streaming import UNREAD_SECONDS
 from warmlm.errors import ModelUnavailable, SettingsError, WarmlmError
@@ -21,6 +23,8 @@ from warmlm.settings import ServerSettings
 
 _DRAIN_SECONDS = 2
 _STDERR = 2
+# After each read and write, the loop waits this long for a thread that prepares a large request.
+_SWITCH_SECONDS = 0.0005
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +35,7 @@ class _Server(uvicorn.Server):
             uvicorn.Config(
                 app,
                 loop="uvloop",
-                http="httptools",
+                http=ClientConnection,
                 ws="none",
                 lifespan="off",
                 log_level="warning",
@@ -95,6 +99,8 @@ def serve(
 
     `announce` gets the URL, and lasts for as long as new clients are welcome.
     """
+    raise_file_limit()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     with listen(settings) as listener, ExitStack() as welcome:
         address, port, *_ = listener.getsockname()
         app = create_app(pool, settings, on_loopback=is_loopback(address))

@@ -113,7 +113,7 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise SourceError(f"cannot read {error.filename}: {error.strerror}") from error
+        raise SourceError(f"cannot read {error.filename or path}: {error.strerror}") from error
     except (TypeError, LookupError, AttributeError, ArithmeticError, ValueError) as error:
         raise SourceError(f"{path} describes its model in a way that makes no sense") from error
 

@@ -1,5 +1,7 @@
 """Each failure's status and body. Every route has OpenAI's shape, unless it translates that."""
 
+import errno
+import os
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -24,6 +26,7 @@ _KINDS: dict[type[Exception], tuple[int, str, str | None, str | None]] = {
     errors.NotJson: (415, _INVALID, "not_json", None),
     errors.QueueFull: (429, "rate_limit_error", "queue_full", None),
     errors.WriteFailed: (503, "server_error", "write_failed", None),
+    errors.OutOfFiles: (503, "server_error", "too_many_open_files", None),
     HTTPException: (400, _INVALID, None, None),
     # nginx's status for it. Only the log sees this.
     ClientDisconnect: (499, _INVALID, "the client left", None),
@@ -33,6 +36,7 @@ _KINDS: dict[type[Exception], tuple[int, str, str | None, str | None]] = {
 
 def error_body(error: Exception) -> tuple[int, dict[str, Any]]:
     """The status and the body. In a stream, the body alone is sent as an event."""
+    error = errors.OutOfFiles() if lacks_files(error) else error
     status, kind, code, param = next(v for k, v in _KINDS.items() if isinstance(error, k))
     message = str(error)
     if isinstance(error, HTTPException):
@@ -40,3 +44,12 @@ def error_body(error: Exception) -> tuple[int, dict[str, Any]]:
     elif isinstance(error, errors.InvalidRequest):
         param = error.param
     return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+def lacks_files(error: BaseException | None) -> bool:
+    """Whether it comes of the limit on open files. A failed load keeps only its cause's words."""
+    if isinstance(error, errors.ModelUnavailable) and os.strerror(errno.EMFILE) in str(error):
+        return True
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        return True
+    return error is not None and lacks_files(error.__cause__)

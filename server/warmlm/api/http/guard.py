@@ -9,9 +9,10 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from warmlm.api.http.connections import CROWDED
 from warmlm.api.http.page import STATIC
 from warmlm.api.refusal import refusal
-from warmlm.errors import Forbidden, NotJson, Unauthorized, WarmlmError
+from warmlm.errors import Forbidden, NotJson, OutOfFiles, Unauthorized, WarmlmError
 from warmlm.settings import ServerSettings
 
 # No web page can have these: they are those of editors' extensions, and of desktop programs.
@@ -53,9 +54,9 @@ class Guard:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._pass_or_refuse(
-            self._stranger(Headers(scope=scope)), self._shared, scope, receive, send
-        )
+        is_crowded = CROWDED in scope.get("state", ())
+        fault = OutOfFiles() if is_crowded else self._stranger(Headers(scope=scope))
+        await self._pass_or_refuse(fault, self._shared, scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, path = Headers(scope=scope), scope["path"]
