@@ -1,6 +1,6 @@
 """What an engine gives the worker and the scheduler."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -124,9 +124,20 @@ class Seeing(Backend, Protocol):
         """Called once, before any run. After a `LoadError` the backend still serves text."""
 
     def lay_out(self, picture: Picture, number: int) -> Layout:
-        """Called from the intake thread, for a prompt's picture `number`. It reads no pixels.
+        """Called from an intake thread, for a prompt's picture `number`. It reads no pixels.
 
         A `PictureError` refuses just the request.
+        """
+
+
+@runtime_checkable
+class EncodingAhead(Seeing, Protocol):
+    """A backend that can let replies go on while it encodes a tile."""
+
+    def encode_ahead(self, run: Run, meanwhile: Callable[[], None]) -> None:
+        """Encode the tile that `run` begins, unless that is done, and keep it for the run.
+
+        `meanwhile` is called often while it works, and may do steps of other slots, without tiles.
         """
 
 

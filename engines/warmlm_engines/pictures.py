@@ -7,12 +7,16 @@ resumed as for text, except that a sequence is never cut inside such a range.
 
 import hashlib
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from warmlm_engines.protocol import Picture, Span, TokenIds
+
+Result = TypeVar("Result")
 
 # What encoding adds to a tile's token, in tokens of text.
 _ENCODING = 7
@@ -55,3 +59,14 @@ def outside_tiles(tokens: "array[int]", length: int) -> int:
 def effort(tokens: "array[int]") -> int:
     """Roughly how many tokens of text take as long to compute."""
     return len(tokens) + _ENCODING * int((np.frombuffer(tokens, np.intc) < 0).sum())
+
+
+def on_the_side(resize: Callable[[], Result], meanwhile: Callable[[], None] | None) -> Result:
+    """A large picture takes a second to unpack and resize, which needs no device."""
+    if meanwhile is None:
+        return resize()
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(resize)
+        while wait([result], timeout=0.01).not_done:
+            meanwhile()
+        return result.result()

@@ -59,8 +59,6 @@ class Request:
         self.has_picked = False
         # Whether its logits were not numbers, so that its sequence cannot be used again.
         self.is_spoilt = False
-        # Its place in the queue.
-        self.round = 0
         self.sampler: Sampler | None = None
 
         self._generation = job.generation

@@ -21,7 +21,7 @@ class Driver:
     ):
         self.backend = backend
         self.scheduler = Scheduler(
-            backend, parallel, checkpoint_bytes, draft_tokens, offload, drafter
+            backend, parallel, checkpoint_bytes, draft_tokens, offload, drafter, self._keep
         )
         self.requests = []
         self.outputs = defaultdict(list)
@@ -40,8 +40,11 @@ class Driver:
 
     def step(self, count=1):
         for _ in range(count):
-            for output in self.scheduler.step():
-                self.outputs[output.job, output.choice].append(output)
+            self._keep(self.scheduler.step())
+
+    def _keep(self, outputs):
+        for output in outputs:
+            self.outputs[output.job, output.choice].append(output)
 
     def drain(self):
         for _ in range(20_000):

@@ -9,6 +9,7 @@ from tests.support.loading import engine, offload_for, spec
 from tests.support.tiny_vlms import as_picture
 from warmlm.store.card import read_card
 from warmlm_engines.protocol import Generation, Job, Sampling, Span
+from warmlm_engines.scheduler import scheduler
 from warmlm_engines.worker.intake import Intake
 from warmlm_engines.worker.sight import Sight
 
@@ -53,6 +54,18 @@ class SeeingDriver(Driver):
         job = self.ask(parts, *args, **options)
         self.drain()
         return job
+
+    def answer_beside_a_reply(self, parts, monkeypatch):
+        """That reply and this one, and the most tokens that the first got within one step."""
+        monkeypatch.setattr(scheduler, "_INTERLUDE_SECONDS", 0)
+        stream = self.ask(["<bos>the lazy dog"], 24)
+        self.step(2)
+        job, most = self.ask(parts), 0
+        while not self.scheduler.idle:
+            before = len(self.outputs[stream, 0])
+            self.step()
+            most = max(most, len(self.outputs[stream, 0]) - before)
+        return (stream, job), most
 
     def error(self, job, model):
         """How far the likeliest tokens' log-probabilities are from the model's, over the reply."""

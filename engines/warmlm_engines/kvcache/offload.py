@@ -33,6 +33,7 @@ class Saved:
     name: str | None = None
     size: int = 0
     writing: Future[None] | None = None
+    reading: Future[None] | None = None
 
     @property
     def is_pending(self) -> bool:
@@ -45,7 +46,7 @@ class Offload:
         contents = files.contents() if files else []
         # In order of use, the most recent last.
         self._saved = [Saved(prefix, name=name) for name, prefix in contents]
-        self._writer = ThreadPoolExecutor(1)
+        self._writer, self._reader = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._credit = _LONGEST_STRETCH
         self._has_warned = False
 
@@ -97,10 +98,20 @@ class Offload:
             state = saved.memory or path
             saved.writing = self._writer.submit(self._write, files, saved, state, outdated)
 
+    def read_ahead(self, saved: Saved) -> bool:
+        """Whether `load` would now only copy. The first call starts on the disk, and says no."""
+        if saved.reading is None:
+            saved.reading = self._reader.submit(self._read, saved)
+            return False
+        return saved.reading.done()
+
     def load(self, saved: Saved, slot: int) -> dict[int, Checkpoint] | None:
         """Fill an empty slot, and return its checkpoints. Whatever goes wrong is a miss."""
         # Making room for it may have saved another that outdates it.
         self._saved = [other for other in self._saved if other is not saved]
+        if reading := saved.reading:
+            saved.reading = None
+            wait([reading])
         if saved.writing and not saved.memory:
             wait([saved.writing])
         try:
@@ -159,6 +170,15 @@ class Offload:
             self._has_warned = False
         except OSError as error:
             self._report(error)
+
+    def _read(self, saved: Saved) -> None:
+        """On the reader's thread. Whatever goes wrong here, `load` finds too."""
+        if saved.memory or not self._files:
+            return
+        if saved.writing:
+            wait([saved.writing])
+        if saved.name:
+            self._files.warm(saved.name)
 
     def _trim_memory(self, room: int) -> None:
         for saved in reversed(self._saved):

@@ -78,8 +78,13 @@ class PrefixCache:
         best = max(usable, key=lambda e: (usable[e], not e.locked and agreed[e] >= e.settled))
         return Match(best, usable[best], max(agreed.values()), lora_set)
 
-    def recall(self, tokens: "array[int]", match: Match, needed: int, claimed: int) -> Match:
-        """A better match, from the offload. The request needs `needed` cells, others `claimed`."""
+    def recall(
+        self, tokens: "array[int]", match: Match, needed: int, claimed: int, *, waits: bool
+    ) -> Match | None:
+        """A better match, from the offload. The request needs `needed` cells, others `claimed`.
+
+        Unless it `waits` for the disk, None says to ask again after a step.
+        """
         if not self._offload or effort(tokens[match.length :]) <= LEAST_TOKENS // 2:
             return match
         saved, length = self._offload.best(tokens[:-1], match.lora_set)
@@ -96,6 +101,8 @@ class PrefixCache:
         entry = min(idle, key=lambda other: bool(other.tokens))
         self._drop(entry, 0)
         self.evict(len(saved.prefix.tokens))
+        if not (waits or self._offload.read_ahead(saved)):
+            return None
         if (checkpoints := self._offload.load(saved, entry.slot)) is not None:
             self.insert(entry, saved.prefix.tokens)
             entry.checkpoints, entry.lora_set, entry.settled = checkpoints, match.lora_set, length

@@ -113,6 +113,14 @@ class PrefixFiles:
             os.utime(state.with_suffix(".json"))
         return state
 
+    def warm(self, name: str) -> None:
+        """Check a state again, which leaves it in the system's cache. A damaged one is removed."""
+        self._trusted.pop(name, None)
+        try:
+            self.verified(name)
+        except OSError:
+            self.remove(name)
+
     def remove(self, name: str) -> None:
         _remove(self._state(name))
 

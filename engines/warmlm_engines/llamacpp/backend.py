@@ -7,7 +7,7 @@ works while Python does. It is taken back for any sequence that turns out to wan
 import ctypes
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
@@ -216,6 +216,9 @@ class LlamaCppBackend:
 
     def lay_out(self, picture: Picture, number: int) -> Layout:
         return self._tiles.lay_out(picture, number)
+
+    def encode_ahead(self, run: Run, meanwhile: Callable[[], None]) -> None:
+        self._tiles.encode(run, meanwhile)
 
     def attach(self, key: str, adapter: IO[bytes]) -> None:
         with adapter:

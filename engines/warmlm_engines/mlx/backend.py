@@ -8,7 +8,7 @@ while Python does.
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from itertools import islice
 from operator import is_
@@ -165,6 +165,10 @@ class MlxBackend:
     def lay_out(self, picture: Picture, number: int) -> Layout:
         assert self._projector
         return self._projector.tower.lay_out(picture, number)
+
+    def encode_ahead(self, run: Run, meanwhile: Callable[[], None]) -> None:
+        assert self._projector and run.tile
+        self._projector.encode(run.tile, meanwhile)
 
     def memory_use(self) -> MemoryUse | None:
         return memory_use()

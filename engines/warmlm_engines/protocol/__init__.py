@@ -19,7 +19,9 @@ from warmlm_engines.waiting import Activity
 
 ENGINE_GROUP = "warmlm.engines"
 FRAME_HEADER = struct.Struct("<Q")
-Command = ModelSpec | Job | Encode | Tokenize | Cancel | Attach | Detach | Close | OneOff
+Command = (
+    ModelSpec | ExpectGrammars | Job | Encode | Tokenize | Cancel | Attach | Detach | Close | OneOff
+)
 Event = (
     Opened
     | Activity

@@ -187,6 +187,13 @@ class Tokenize:
 
 
 @dataclass(frozen=True, slots=True)
+class ExpectGrammars:
+    """Comes before any job: grammars will have these markers."""
+
+    markers: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
 class Cancel:
     job: int
 

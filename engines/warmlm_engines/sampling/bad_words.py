@@ -21,7 +21,7 @@ class PieceIndex:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer, added = tokenizer, set(tokenizer.added.values())
-        pieces = {t: tokenizer.piece(t) for t in range(tokenizer.vocabulary.size) if t not in added}
+        pieces = {t: piece for t, piece in enumerate(tokenizer.piece_table) if t not in added}
         self._tokens = sorted(pieces, key=pieces.__getitem__)
         self._pieces = [pieces[token] for token in self._tokens]
         self._text = _SEPARATOR.join(self._pieces)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import lru_cache
 from typing import TypeVar
 
@@ -128,14 +129,25 @@ class GrammarMatcher:
 
 
 class GrammarCompiler:
-    """Compiles each grammar once. It is for the intake thread, and releases the GIL meanwhile."""
+    """Compiles each grammar once. It is for the intake threads, and releases the GIL meanwhile."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
+        self._markers = frozenset[str]()
         self._tokens = lru_cache(2)(self._describe_tokens)
         self._compile = lru_cache(_CACHED_GRAMMARS)(
-            lambda grammar: _Compiled(grammar, self._tokens(grammar.markers))
+            lambda grammar: _Compiled(grammar, self._tokens(grammar.markers or self._markers))
         )
+
+    def prepare(self, markers: frozenset[str]) -> None:
+        """Index the vocabulary now: llguidance holds the GIL for that, and so stops every reply.
+
+        Grammars that name no markers then share this index.
+        """
+        self._markers = markers
+        # A vocabulary that takes no grammar still serves other requests.
+        with suppress(GrammarError, ValueError):
+            self._tokens(markers)
 
     def matcher(self, grammar: Grammar) -> GrammarMatcher:
         matcher = GrammarMatcher(self._compile(grammar))
@@ -167,7 +179,7 @@ class _Tokens:
         self._special = special
         self.bos_token_id = None
         self.eos_token_id = min(tokenizer.ends)
-        self.tokens = [tokenizer.piece(token) for token in range(tokenizer.vocabulary.size)]
+        self.tokens = tokenizer.piece_table
         self.special_token_ids = [token for token in special if token < len(self.tokens)]
 
     def __call__(self, text: bytes) -> list[int]:

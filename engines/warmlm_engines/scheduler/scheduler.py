@@ -1,15 +1,17 @@
 """The step loop: decide who runs, run them together, hand out what they made."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
-from warmlm_engines.backend import Backend, Checkpoint, Run
+from warmlm_engines.backend import Backend, Checkpoint, EncodingAhead, Run
 from warmlm_engines.kvcache.common_prefix import common_length
 from warmlm_engines.kvcache.offload import Offload
 from warmlm_engines.kvcache.prefix_cache import CachedSequence, Match, PrefixCache
 from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP, Output
 from warmlm_engines.request import Request
 from warmlm_engines.sampling import Pick
+from warmlm_engines.scheduler.job_queue import JobQueue
 from warmlm_engines.scheduler.lora_turns import LoraTurns
 from warmlm_engines.speculative.draft_model import ModelDrafter
 from warmlm_engines.speculative.drafter import Drafter
@@ -20,16 +22,18 @@ _WORTH_SHARING = 16
 # Cells set aside for each request's next tokens, so that none is admitted only to be paused.
 _HEADROOM = 32
 # While any request decodes, a step prefills as much as takes about this long.
-_STEP_SECONDS = 0.4
+_STEP_SECONDS = 0.3
+# Amid other work, such as encoding a tile or admitting requests, replies get a step this often.
+_INTERLUDE_SECONDS = 0.15
 _SMALLEST_CHUNK = 8
 # A reply with more than this to feed, after a pause, is prefilled like a prompt.
 _LONGEST_DECODE_RUN = 32
 
 
 class Scheduler:
-    """Serves jobs in order of arrival.
+    """Serves the `parallel` requests that the queue admits.
 
-    The first `parallel` are admitted. Such a request runs while it has a sequence in the cache;
+    Such a request runs while it has a sequence in the cache;
     it has none while it waits for KV cells, or for another to compute a prefix that they share.
     """
 
@@ -41,43 +45,65 @@ class Scheduler:
         draft_tokens: int | None,
         offload: Offload | None,
         drafter: Drafter | None = None,
+        send: Callable[[list[Output]], None] | None = None,
     ) -> None:
+        """`send` takes the outputs that are made in the midst of a long step."""
         self._backend = backend
         self._traits = backend.traits
-        self._parallel = parallel
+        self._encoder = backend if isinstance(backend, EncodingAhead) else None
+        self._send, self._silent_since = send, 0.0
         self.cache = PrefixCache(backend, checkpoint_bytes, offload)
         self._offload = offload
         self._drafts = DraftPlanner(draft_tokens, drafter) if draft_tokens != 0 else None
         self._draft_model = drafter if isinstance(drafter, ModelDrafter) else None
-        self._requests: list[Request] = []
+        self._queue = JobQueue(parallel)
         self._entries: dict[Request, CachedSequence] = {}
         self._turns = LoraTurns()
         self._chunk = _SMALLEST_CHUNK
 
     @property
     def idle(self) -> bool:
-        return not self._requests
+        return not self._queue.admitted
 
     def add(self, requests: Iterable[Request]) -> None:
-        """A job's choices queue a batch at a time, so that a large job cannot hold up the rest."""
-        admitted, waiting = self._requests[: self._parallel], self._requests[self._parallel :]
-        now = max((request.round for request in admitted), default=0)
-        for place, request in enumerate(requests):
-            request.round = now + place // self._parallel
-            waiting.append(request)
-        self._requests = admitted + sorted(waiting, key=lambda request: request.round)
+        self._queue.add(requests)
 
     def cancel(self, job: int) -> None:
         """End a job wherever it is. What it computed stays in the cache for a retry."""
-        for request in [request for request in self._requests if request.job == job]:
-            self._remove(request)
+        self._queue.cancel(job)
+        for request in [request for request in self._entries if request.job == job]:
+            self._pause(request)
 
     def step(self) -> list[Output]:
+        self._silent_since = time.perf_counter()
         self._admit()
-        runs = self._plan()
+        while self._encode_tiles(runs := self._plan()):
+            pass
+        return self._run_step(runs, self._plan)
+
+    def _encode_tiles(self, runs: dict[Request, Run]) -> bool:
+        """Replies get steps of their own meanwhile. True if any did, which outdates the plan."""
+        began = self._silent_since
+        if self._encoder and self._send and self._replying:
+            for run in runs.values():
+                if run.tile and not run.tile_offset and self._silent_since == began:
+                    self._encoder.encode_ahead(run, self._interlude)
+        return self._silent_since != began
+
+    def _interlude(self) -> None:
+        if self._send and self._replies_are_due():
+            plan = partial(self._plan, prompts=False)
+            self._send(self._run_step(plan(), plan))
+            self._silent_since = time.perf_counter()
+
+    def _run_step(
+        self, runs: dict[Request, Run], plan: Callable[[], dict[Request, Run]]
+    ) -> list[Output]:
         while not self.cache.evict(sum(len(run.tokens) for run in runs.values())):
             self._pause(self._running()[-1])
-            runs = self._plan()
+            runs = plan()
+        if not runs:
+            return []
 
         started = time.perf_counter()
         fed = sum(len(run.tokens) for run in runs.values())
@@ -153,7 +179,8 @@ class Scheduler:
             self.cache.checkpoint(entry)
         output = request.output() if pick else None
         if output and output.finish:
-            self._remove(request)
+            self._queue.finish(request)
+            self._pause(request)
         if request.is_spoilt:
             # With nothing of the request's to blame, the weights or the KV cache are damaged.
             if not request.lora_set and run.sampler and run.sampler.allowed is None:
@@ -183,24 +210,41 @@ class Scheduler:
             pick = self._backend.pick_after(run, accepted)
 
     def _running(self) -> list[Request]:
-        return [request for request in self._requests[: self._parallel] if request in self._entries]
+        return [request for request in self._queue.admitted if request in self._entries]
 
     def _admit(self) -> None:
-        for request in self._requests[: self._parallel]:
+        for request in [r for r in self._entries if r not in self._queue.admitted]:
+            self._pause(request)
+        for request in self._queue.admitted:
             if request in self._entries:
                 continue
             match = self.cache.match(request.tokens, request.lora_set)
             if self._waits_for_prefix(request, match):
                 continue
-            claimed = sum(_claim(r, len(entry.tokens)) for r, entry in self._entries.items())
-            if claimed + _claim(request, match.length) > self.cache.spare(match):
-                # Nobody overtakes it, or a long prompt could wait for ever.
+            while self._claimed() + _claim(request, match.length) > self.cache.spare(match):
+                last = self._running()[-1]
+                if self._queue.rank(last) <= self._queue.rank(request):
+                    # Nobody overtakes it, or a long prompt could wait for ever.
+                    return
+                self._pause(last)
+            cells = (_claim(request, 0), self._claimed())
+            if best := self.cache.recall(request.tokens, match, *cells, waits=not self._replying):
+                self._entries[request] = self.cache.lock(best, request.settled)
+                request.start(best.length, self._traits.vocabulary_size)
+                # Prompts have parted here once without a checkpoint to use, and may do so again.
+                _expect_fork(request, best.agreement, near=best.length)
+            if self._replies_are_due():
                 return
-            match = self.cache.recall(request.tokens, match, _claim(request, 0), claimed)
-            self._entries[request] = self.cache.lock(match, request.settled)
-            request.start(match.length, self._traits.vocabulary_size)
-            # Prompts have parted here once without a checkpoint to use, and may do so again.
-            _expect_fork(request, match.agreement, near=match.length)
+
+    @property
+    def _replying(self) -> bool:
+        return any(request.has_picked for request in self._entries)
+
+    def _replies_are_due(self) -> bool:
+        return self._replying and time.perf_counter() - self._silent_since > _INTERLUDE_SECONDS
+
+    def _claimed(self) -> int:
+        return sum(_claim(request, len(entry.tokens)) for request, entry in self._entries.items())
 
     def _waits_for_prefix(self, request: Request, match: Match) -> bool:
         for leader, entry in self._entries.items():
@@ -212,20 +256,21 @@ class Scheduler:
                 return True
         return False
 
-    def _plan(self) -> dict[Request, Run]:
+    def _plan(self, *, prompts: bool = True) -> dict[Request, Run]:
         """Every reply gets its next tokens; prompts share the rest of the step, oldest first."""
-        running = self._running()
+        running = [request for request in self._running() if prompts or self._decodes(request)]
         any_decodes = any(request.has_picked for request in running)
-        if not self._traits.mixes_adapters:
+        if running and not self._traits.mixes_adapters:
             lora_set = self._turns.choose([request.lora_set for request in running])
             running = [request for request in running if request.lora_set == lora_set]
-        decoding = [r for r in running if r.has_picked and self._unfed(r) <= _LONGEST_DECODE_RUN]
+        decoding = list(filter(self._decodes, running))
         budget, runs = self._traits.step_tokens - len(decoding), {}
         for request in decoding:
             runs[request] = self._run(request, 1 + budget)
             budget -= len(runs[request].tokens) - 1
         if any_decodes:
-            budget = min(budget, self._chunk)
+            left = 1 - (time.perf_counter() - self._silent_since) / _STEP_SECONDS
+            budget = min(budget, max(_SMALLEST_CHUNK, round(self._chunk * left)))
         prefilling = [request for request in running if request not in runs]
         # The shortest prompt has half the step, so that it need not wait out a long one.
         shortest = min(prefilling, key=self._unfed, default=None)
@@ -237,6 +282,9 @@ class Scheduler:
                 runs[request] = self._run(request, budget)
                 budget -= len(runs[request].tokens)
         return runs
+
+    def _decodes(self, request: Request) -> bool:
+        return request.has_picked and self._unfed(request) <= _LONGEST_DECODE_RUN
 
     def _unfed(self, request: Request) -> int:
         return len(request.tokens) - len(self._entries[request].tokens)
@@ -259,11 +307,6 @@ class Scheduler:
 
     def _pause(self, request: Request) -> None:
         self.cache.unlock(self._entries.pop(request))
-
-    def _remove(self, request: Request) -> None:
-        self._requests.remove(request)
-        if request in self._entries:
-            self._pause(request)
 
 
 def _claim(request: Request, computed: int) -> int:

@@ -19,7 +19,7 @@ SAMPLE_TEXT = (
 
 
 class Tokenizer(ABC):
-    """Safe to use from the intake thread and the step thread at once."""
+    """Safe to use from the intake threads and the step thread at once."""
 
     vocabulary: Vocabulary
     # The ids of `vocabulary.added`.
@@ -114,6 +114,10 @@ class Tokenizer(ABC):
         return tokens
 
     @cached_property
+    def piece_table(self) -> Sequence[bytes]:
+        return [self.piece(token) for token in range(self.vocabulary.size)]
+
+    @cached_property
     def _markers(self) -> re.Pattern[str]:
         return re.compile("|".join(map(re.escape, sorted(self.added, key=len, reverse=True))))
 
@@ -124,5 +128,8 @@ class Tokenizer(ABC):
 
     @cached_property
     def _ordinary(self) -> dict[bytes, int]:
-        tokens = range(self.vocabulary.size)
-        return {self.piece(token): token for token in tokens if token not in self._added_ids}
+        return {
+            text: token
+            for token, text in enumerate(self.piece_table)
+            if token not in self._added_ids
+        }

@@ -1,6 +1,7 @@
 """The worker of a model that embeds or ranks."""
 
 import os
+import threading
 from queue import SimpleQueue
 from typing import NoReturn
 
@@ -22,9 +23,10 @@ from warmlm_engines.scheduler.encoder_queue import EncoderQueue
 from warmlm_engines.tokenizer import Tokenizer
 from warmlm_engines.waiting import check_wanted
 from warmlm_engines.worker.encoder_intake import EncoderIntake
+from warmlm_engines.worker.lanes import Lanes
 from warmlm_engines.worker.memory_report import MemoryReport
 from warmlm_engines.worker.pipe import Pipe
-from warmlm_engines.worker.startup import start_engine, start_intake
+from warmlm_engines.worker.startup import start_engine
 
 
 def open_intake(engine: EncodingEngine, tokenizer: Tokenizer, spec: ModelSpec) -> EncoderIntake:
@@ -47,7 +49,7 @@ class EncoderWorker:
         tokenizer = engine.tokenizer(spec)
         intake = open_intake(engine, tokenizer, spec)
         self._pipe.send(Opened(tokenizer.vocabulary))
-        start_intake(lambda: self._listen(intake))
+        threading.Thread(target=self._listen, args=[intake]).start()
         queue = EncoderQueue(encoder := engine.load_encoder(spec), spec)
         (report := MemoryReport(self._pipe, encoder)).update()
         check_wanted()
@@ -66,12 +68,14 @@ class EncoderWorker:
             report.update(busy=not queue.idle)
 
     def _listen(self, intake: EncoderIntake) -> None:
+        lanes = Lanes(self._pipe, intake.take, self._inbox.put)
         with self._pipe.reporting_failure():
             while True:
-                if isinstance(work := self._pipe.receive(), Tokenize):
-                    self._pipe.send(intake.tokenize(work))
-                    continue
-                if isinstance(work, Encode):
-                    verdict, work = intake.take(work)
-                    self._pipe.send(verdict)
-                self._inbox.put(work)
+                match self._pipe.receive():
+                    case Encode() | Tokenize() as job:
+                        lanes.add(job)
+                    case Cancel(id) as cancel:
+                        lanes.cancel(id)
+                        self._inbox.put(cancel)
+                    case command:
+                        self._inbox.put(command)

@@ -39,7 +39,9 @@ class EncoderIntake:
         frame = [tokenizer.encode(part) for part in parts.group(1, 4, 7)]
         return cls(tokenizer, frame, context, [(parts[2], parts[3]), (parts[5], parts[6])])
 
-    def take(self, job: Encode) -> tuple[Accepted | Refused, list[Item]]:
+    def take(self, job: Encode | Tokenize) -> tuple[Accepted | Refused, list[Item]]:
+        if isinstance(job, Tokenize):
+            return tokenize(job, self._tokenizer, self._frame), []
         ids = [given.ids for given in job.inputs if isinstance(given, TokenIds) and given.ids]
         if ids and not self._own.are_own(ids):
             return Refused(job.id, 0, foreign_ids=True), []
@@ -55,9 +57,6 @@ class EncoderIntake:
                 return Refused(job.id, len(item.tokens), place=place), []
             items.append(item)
         return Accepted(job.id, sum(len(item.tokens) for item in items)), items
-
-    def tokenize(self, job: Tokenize) -> Accepted:
-        return tokenize(job, self._tokenizer, self._frame)
 
     def _encode(self, text: str) -> list[int]:
         """Of a very long text, only enough to overflow the context."""

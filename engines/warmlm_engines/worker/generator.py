@@ -17,6 +17,7 @@ from warmlm_engines.protocol import (
     Cancel,
     Close,
     Detach,
+    ExpectGrammars,
     Job,
     Loaded,
     LoadError,
@@ -36,10 +37,11 @@ from warmlm_engines.waiting import check_wanted
 from warmlm_engines.weights import Adapter, Follower
 from warmlm_engines.worker.allocator import return_freed_memory
 from warmlm_engines.worker.intake import Intake
+from warmlm_engines.worker.lanes import Lanes
 from warmlm_engines.worker.memory_report import MemoryReport
 from warmlm_engines.worker.pipe import Pipe
 from warmlm_engines.worker.sight import Sight
-from warmlm_engines.worker.startup import start_engine, start_intake
+from warmlm_engines.worker.startup import start_engine
 
 # Saving a prefix holds up a request that arrives meanwhile, so it waits for a lull.
 _LULL_SECONDS = 0.3
@@ -55,7 +57,7 @@ _Work = list[Request] | Cancel | _ReadAdapter | Detach | Close
 
 
 class GeneratorWorker:
-    """The main thread steps. Another tokenises jobs, and each adapter is read on its own."""
+    """The main thread steps. Others tokenise jobs, and each adapter is read on its own."""
 
     def __init__(self, pipe: Pipe, spec: ModelSpec) -> None:
         self._pipe, self._spec = pipe, spec
@@ -70,7 +72,7 @@ class GeneratorWorker:
             tokenizer.learn_end(self._spec.turn_end)
         self._pipe.send(Opened(tokenizer.vocabulary))
         intake, loaded = Intake(tokenizer, self._spec.context), Loaded()
-        start_intake(lambda: self._listen(intake))
+        threading.Thread(target=self._listen, args=[intake]).start()
         backend = self._engine.load(self._spec)
         try:
             if self._spec.recipe.projector:
@@ -85,6 +87,7 @@ class GeneratorWorker:
             spec.draft_tokens,
             offload,
             self._drafter(backend),
+            lambda outputs: self._pipe.send(Step(tuple(outputs))),
         )
         # Last, so that it covers the stamps under which prompts and pictures will be saved.
         check_wanted()
@@ -153,15 +156,17 @@ class GeneratorWorker:
                 scheduler.add(requests)
 
     def _listen(self, intake: Intake) -> None:
+        lanes = Lanes(self._pipe, intake.take, self._inbox.put)
         with self._pipe.reporting_failure():
             while True:
                 match self._pipe.receive():
-                    case Job() as job:
-                        verdict, requests = intake.take(job)
-                        self._pipe.send(verdict)
-                        self._inbox.put(requests)
-                    case Tokenize() as text:
-                        self._pipe.send(intake.tokenize(text))
+                    case ExpectGrammars(markers):
+                        intake.compiler.prepare(markers)
+                    case Job() | Tokenize() as job:
+                        lanes.add(job)
+                    case Cancel(id) as cancel:
+                        lanes.cancel(id)
+                        self._inbox.put(cancel)
                     case Attach(adapter):
                         threading.Thread(target=self._read_adapter, args=[adapter]).start()
                     case command:

@@ -28,11 +28,13 @@ class Intake:
     def __init__(self, tokenizer: Tokenizer, context: int) -> None:
         self._tokenizer = tokenizer
         self._context = context
-        self._compiler = GrammarCompiler(tokenizer)
+        self.compiler = GrammarCompiler(tokenizer)
         # Set once the model is loaded. The server sends no picture before that.
         self.sight: Sight | None = None
 
-    def take(self, job: Job) -> tuple[Accepted | Refused, list[Request]]:
+    def take(self, job: Job | Tokenize) -> tuple[Accepted | Refused, list[Request]]:
+        if isinstance(job, Tokenize):
+            return tokenize(job, self._tokenizer), []
         prompts: list[Sequence[int]] = []
         tiles: list[Mapping[int, Tile]] = []
         for place, given in enumerate(job.prompts):
@@ -51,7 +53,7 @@ class Intake:
         count = sum(map(len, prompts))
         try:
             grammar = job.generation.grammar
-            matcher = self._compiler.matcher(grammar) if grammar else None
+            matcher = self.compiler.matcher(grammar) if grammar else None
             wording = self._wording(job.generation)
             requests = [
                 request
@@ -63,9 +65,6 @@ class Intake:
         echoed = prompts if job.generation.echo else []
         pieces = tuple(tuple(map(self._tokenizer.piece, prompt)) for prompt in echoed)
         return Accepted(job.id, count, pieces), requests
-
-    def tokenize(self, job: Tokenize) -> Accepted:
-        return tokenize(job, self._tokenizer)
 
     def _wording(self, generation: Generation) -> Wording:
         words, text = generation.bad_words, generation.prediction

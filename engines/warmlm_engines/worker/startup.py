@@ -1,7 +1,6 @@
-"""What every kind of worker starts: its engine, and the thread that takes its jobs."""
+"""How every kind of worker starts."""
 
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.metadata import entry_points
 
 from warmlm_engines.backend import Engine, SpreadingEngine
@@ -12,15 +11,6 @@ from warmlm_engines.protocol import (
 )
 from warmlm_engines.waiting import OBSERVER, Observer
 from warmlm_engines.worker.pipe import Pipe
-
-# Tokenising a long unbroken run of characters recurses deeply in llama.cpp.
-_INTAKE_STACK_BYTES = 512 * 2**20
-
-
-def start_intake(listen: Callable[[], None]) -> None:
-    threading.stack_size(_INTAKE_STACK_BYTES)
-    threading.Thread(target=listen).start()
-    threading.stack_size(0)
 
 
 def observe_loading(pipe: Pipe, spec: ModelSpec) -> None:

@@ -38,7 +38,7 @@ class ChatPlanner:
         self._reasoner = Reasoner(self._family, template_source, vocabulary)
         # Without backslashes, a marker inside a regular expression is found too.
         description = repr(self._family).replace("\\", "")
-        self._markers = frozenset(text for text in vocabulary.control if text in description)
+        self.markers = frozenset(text for text in vocabulary.control if text in description)
         self._constrain = lru_cache(_CACHED_FORMS)(self._constrain_anew)
 
     def plan(self, conversation: Conversation) -> ChatPlan:
@@ -84,7 +84,7 @@ class ChatPlanner:
         grammar = None
         if tools or answer:
             try:
-                grammar = replace(reply_grammar(self._family, rules), markers=self._markers)
+                grammar = replace(reply_grammar(self._family, rules), markers=self.markers)
             except (Unsatisfiable, RecursionError) as error:
                 param = form.answer.param if form.answer else "tools"
                 cause = (

@@ -1,6 +1,7 @@
 """A model that takes jobs, though its weights may still be loading."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,6 +37,13 @@ class OpenModel:
     @cached_property
     def chat_planner(self) -> ChatPlanner:
         return ChatPlanner(self.card.chat_template or "", self.vocabulary, self.format)
+
+    def grammar_markers(self) -> frozenset[str]:
+        """The first call compiles the template. A broken one is reported to whoever chats."""
+        with suppress(InvalidRequest):
+            if self.card.use == "chat":
+                return self.chat_planner.markers
+        return frozenset()
 
     def check_use(self, *uses: Use) -> None:
         if (use := self.card.use) not in uses:

@@ -52,5 +52,7 @@ async def open_model(
     model = OpenModel(
         tenant.name, plan.card, context, vocabulary, format, worker.run, count, blindness
     )
+    if not plan.spec.recipe.pooling:
+        worker.expect_grammars(await off_loop(model.grammar_markers))
     attachments = Attachments(worker, plan, upkeep.planner.adapters, tenant, upkeep.waits)
     return Running(model, worker, attachments, able)

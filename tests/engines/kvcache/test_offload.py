@@ -2,12 +2,15 @@ import os
 import shutil
 import stat
 from random import Random
+from threading import Event
 
 import pytest
 
 from tests.support.driving import Driver
 from tests.support.loading import offload_for, spec
 from tests.support.scripted import ByteTokenizer, ScriptedBackend
+from tests.support.server import until
+from warmlm_engines.kvcache import prefix_files
 
 A, B, C = (f"|{letter * 400}|question|" for letter in "abc")
 
@@ -123,6 +126,26 @@ def test_recalling_one_that_making_room_outdates_does_no_harm(start):
     d.run(stem + "d" * 400)
     cached(d, stem + "c" * 301)
     assert cached(d, stem + "c" * 301) > 300
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_reply_goes_on_while_the_disk_reads(start, tmp_path, monkeypatch, is_damaged):
+    saved(start(), A)
+    if is_damaged:
+        files(tmp_path, ".state")[0].write_bytes(b"?")
+    d, has_read, checksum = start(), Event(), prefix_files._checksum
+    monkeypatch.setattr(prefix_files, "_checksum", lambda f: has_read.wait(60) and checksum(f))
+    stream = d.add("s", 100)
+    d.step()
+    job = d.add(A)
+    d.step(20)
+    assert (len(d.outputs[stream, 0]), d.outputs[job, 0]) == (21, [])
+    has_read.set()
+    until(lambda: d.step() or d.outputs[job, 0])
+    d.drain()
+    assert (d.finish(job).cached_tokens > 400) != is_damaged
+    cold = Driver(ScriptedBackend(), ByteTokenizer())
+    assert d.text(job) == cold.text(cold.run(A))
 
 
 def test_only_the_owner_can_read_them(start, tmp_path):

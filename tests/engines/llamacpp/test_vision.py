@@ -107,6 +107,14 @@ def test_pictures_beside_text_and_a_follow_up_and_after_a_restart(models, wanted
 
 
 @pytest.mark.parametrize("name", SIZES)
+def test_a_reply_goes_on_while_a_picture_is_encoded(models, wanted, name, monkeypatch):
+    driver = drive(wanted(name))
+    jobs, most = driver.answer_beside_a_reply(question(name), monkeypatch)
+    assert most > 2
+    assert max(driver.error(job, models[name]) for job in jobs) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", SIZES)
 def test_a_paused_or_cancelled_request_goes_on_where_it_can(models, wanted, name):
     length = len(drive(wanted(name)).tokens(question(name)))
     driver = drive(wanted(name, kv_tokens=2 * length + 80), draft_tokens=3)

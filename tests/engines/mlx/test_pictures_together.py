@@ -53,6 +53,14 @@ def test_pictures_share_a_batch_with_text_and_are_encoded_once(name, vlm, home, 
 
 
 @pytest.mark.parametrize("name", KINDS)
+def test_a_reply_goes_on_while_a_picture_is_encoded(name, vlm, home, encoded, monkeypatch):
+    driver = SeeingDriver(seeing_spec(vlm(name).folder, home))
+    jobs, most = driver.answer_beside_a_reply(["a ", WIDE, " fox"], monkeypatch)
+    assert most > 2 and encoded == [70]
+    assert all(driver.error(job, vlm(name)) < CLOSE for job in jobs)
+
+
+@pytest.mark.parametrize("name", KINDS)
 def test_other_questions_reuse_the_pictures_that_they_share(name, vlm, home):
     model, driver = vlm(name), SeeingDriver(seeing_spec(vlm(name).folder, home))
     first = ["a ", WIDE, " fox ", TALL]

@@ -23,3 +23,11 @@ def test_a_request_that_outgrows_the_lexer_spoils_no_other(monkeypatch):
     assert greedy.failed
     assert write(running, "b" * 10)
     assert write(compiler.matcher(counting), "a" * 20)
+
+
+def test_once_prepared_no_grammar_indexes_the_vocabulary_again(monkeypatch):
+    compiler, markers = GrammarCompiler(ByteTokenizer()), frozenset("|")
+    compiler.prepare(markers)
+    monkeypatch.delattr(llguidance, "LLTokenizer")
+    assert write(compiler.matcher(Grammar('start: "a|"', markers)), "a|")
+    assert write(compiler.matcher(Grammar('start: "b"')), "b")

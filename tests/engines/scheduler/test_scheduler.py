@@ -236,12 +236,24 @@ def test_under_random_load_every_request_ends_once_with_the_reply_it_would_get_a
     assert d.finish(d.run("z" * (room - 1))).reason == "length"
 
 
-def test_a_job_with_many_choices_does_not_hold_up_a_later_one():
-    driver = Driver(ScriptedBackend(), ByteTokenizer(), parallel=2)
-    large = driver.add("abc", choices=40)
-    driver.step()
-    small = driver.add("xyz")
-    driver.step(40)
-    assert driver.finish(small) and not driver.outputs[large, 39]
-    driver.drain()
-    assert all(driver.finish(large, choice) for choice in range(40))
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("room", [4096, 330], ids=["places", "cells"])
+def test_a_job_with_many_choices_gives_way_at_once_and_its_replies_do_not_change(kind, room):
+    d, ask = driver(parallel=3, kv_tokens=room, **kind), ("abc", 100, Sampling(seed=1))
+    large = d.add(*ask, choices=7)
+    d.step(90)
+    small = d.add("x" * 60, 4)
+    d.step(12)
+    assert d.finish(small)
+    d.drain()
+    fresh = driver(parallel=7)
+    reference = fresh.run(*ask, choices=7)
+    assert all(d.text(large, n) == fresh.text(reference, n) for n in range(7))
+
+
+def test_with_one_place_jobs_take_turns_by_the_choice():
+    d = driver(parallel=1)
+    for text in "ab":
+        d.add(text, 2, choices=3)
+    d.drain()
+    assert list(d.outputs) == [(job, choice) for choice in range(3) for job in range(2)]

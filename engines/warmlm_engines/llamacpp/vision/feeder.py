@@ -1,6 +1,7 @@
 """Feeding tiles to a context, each in passes of its own."""
 
 import ctypes
+from collections.abc import Callable
 
 import llama_cpp
 import numpy as np
@@ -20,7 +21,7 @@ class TileFeeder:
         self._most = llama_cpp.llama_n_ubatch(context)
         self._batch = llama_cpp.llama_batch_init(self._most, 0, 1)
         self._batch.token = None
-        # By slot: a tile of which some has been fed.
+        # By slot: a tile that is encoded, and not yet fed to its end.
         self._begun: dict[int, EncodedTile] = {}
 
     def lay_out(self, picture: Picture, number: int) -> Layout:
@@ -31,13 +32,18 @@ class TileFeeder:
                 raise PictureError(f"a picture of this shape needs batch_tokens of {piece.tokens}")
         return layout
 
+    def encode(self, run: Run, meanwhile: Callable[[], None] | None = None) -> None:
+        assert run.tile
+        position, held = self._positions.of(run.slot, run.start), self._begun.get(run.slot)
+        if not (held and held.tile is run.tile and held.position == position):
+            self._begun[run.slot] = self._projector.encode(run.slot, run.tile, position, meanwhile)
+
     def feed(self, run: Run) -> int:
         """Returns llama.cpp's error code."""
         assert run.tile
         slot, start, end = run.slot, run.tile_offset, run.tile_offset + len(run.tokens)
         if not start:
-            position = self._positions.of(slot, run.start)
-            self._begun[slot] = self._projector.encode(slot, run.tile, position)
+            self.encode(run)
         encoded = self._begun[slot]
         if end == run.tile.tokens:
             self._positions.set(slot, run.start + len(run.tokens), encoded.next_position)

@@ -3,8 +3,9 @@
 import ctypes
 import os
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count, groupby
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,9 @@ from numpy.typing import NDArray
 
 from warmlm_engines.llamacpp.context import context_params
 from warmlm_engines.llamacpp.library import Library
+from warmlm_engines.llamacpp.vision.interludes import Interludes
 from warmlm_engines.llamacpp.vision.shape import ProjectorShape
-from warmlm_engines.pictures import Layout, PictureError, Tile
+from warmlm_engines.pictures import Layout, PictureError, Tile, on_the_side
 from warmlm_engines.protocol import LoadError, ModelSpec, Picture, Span, TokenIds
 from warmlm_engines.sampling import Floats
 
@@ -33,6 +35,7 @@ class EncodedTile:
     embeddings: Floats
     # A row for each of M-RoPE's sections, or just one.
     positions: NDArray[np.int32]
+    position: int
     next_position: int
 
 
@@ -91,6 +94,8 @@ class MtmdProjector:
         params.use_gpu, params.device = bool(gpus), gpus[0].handle if gpus else None
         params.n_threads, params.flash_attn_type = text.n_threads, text.flash_attn_type
         params.print_timings = params.warmup = False
+        self._interludes = Interludes()
+        params.cb_eval = self._interludes.callback
         if shape.limit:
             params.image_max_tokens = shape.limit
             params.image_min_tokens = max(1, shape.limit // 4) if shape.limit < _FEW_TOKENS else -1
@@ -113,14 +118,19 @@ class MtmdProjector:
         )
         return [*self._margin, *pieces, *self._margin]
 
-    def encode(self, slot: int, tile: Tile, position: int) -> EncodedTile:
+    def encode(
+        self, slot: int, tile: Tile, position: int, meanwhile: Callable[[], None] | None
+    ) -> EncodedTile:
         chunks = self._open.pop(slot, None)
         if not (chunks and (chunks.picture, chunks.number) == (tile.picture, tile.number)):
-            chunks = _Chunks(self._context, tile.picture, tile.number, with_pixels=True)
+            resize = partial(_Chunks, self._context, tile.picture, tile.number, with_pixels=True)
+            chunks = on_the_side(resize, meanwhile)
         tiles: list[Any] = [item for item in chunks.items if not isinstance(item, int)]
         if tile.place + 1 < len(tiles):
             self._open[slot] = chunks
-        if mtmd.mtmd_encode_chunk(self._context, chunk := tiles[tile.place]):
+        with self._interludes.of(meanwhile):
+            failed = mtmd.mtmd_encode_chunk(self._context, chunk := tiles[tile.place])
+        if failed:
             raise RuntimeError(
                 f"llama.cpp could not encode a picture: {self._library.last_errors()}"
             )
@@ -134,7 +144,7 @@ class MtmdProjector:
             # mtmd has x before y, and llama.cpp y before x.
             positions = np.frombuffer(places, np.int32).reshape(-1, 4).T[[0, 2, 1, 3]]
         end = position + mtmd.mtmd_input_chunk_get_n_pos(chunk)
-        return EncodedTile(tile, embeddings, positions, end)
+        return EncodedTile(tile, embeddings, positions, position, end)
 
     def _outline_anew(
         self, width: int, height: int, number: int

@@ -6,7 +6,7 @@ from PIL import Image
 from warmlm_engines.mlx.cache_views import Bidirectional
 from warmlm_engines.mlx.row import Row
 from warmlm_engines.mlx.vision.siglip import Siglip
-from warmlm_engines.mlx.vision.tower import blocks, opened
+from warmlm_engines.mlx.vision.tower import blocks
 from warmlm_engines.pictures import Layout, Tile
 from warmlm_engines.protocol import Picture, Span
 
@@ -23,7 +23,7 @@ class Gemma3(Siglip):
 
     def _encode(self, tile: Tile) -> mx.array:
         side, projector = self._vision["image_size"], self.tensors["multi_modal_projector"]
-        x = self._features(self._resized(opened(tile.picture), side, side))
+        x = self._features(self._resized(self._opened(tile.picture), side, side))
         x = blocks(x.astype(mx.float32), self.shape.merge).mean(2)
         scale = 1 + projector["mm_soft_emb_norm"].array().astype(mx.float32)
         matrix = projector.array("mm_input_projection_weight").T

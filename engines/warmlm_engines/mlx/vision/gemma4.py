@@ -7,7 +7,7 @@ import mlx.core as mx
 from warmlm_engines.mlx.cache_views import Bidirectional
 from warmlm_engines.mlx.row import Row
 from warmlm_engines.mlx.vision.tensors import Tensors
-from warmlm_engines.mlx.vision.tower import Rotation, Tower, blocks, opened
+from warmlm_engines.mlx.vision.tower import Rotation, Tower, blocks
 from warmlm_engines.pictures import Layout, Tile
 from warmlm_engines.protocol import Picture, Span
 
@@ -24,7 +24,7 @@ class Gemma4(Tower):
     def _encode(self, tile: Tile) -> mx.array:
         side = self.shape.patch * self.shape.merge
         columns, rows = self._grid(tile.picture)
-        image = self._resized(opened(tile.picture), columns * side, rows * side)
+        image = self._resized(self._opened(tile.picture), columns * side, rows * side)
         x = self._norm(self._features(self._patches(image))).astype(self._float)
         x = self.tensors["embed_vision.embedding_projection"].linear(x)
         # mlx-lm multiplies all of its input by this, which is meant for text alone.

@@ -10,7 +10,7 @@ from PIL import Image
 
 from warmlm_engines.mlx.vision.shape import TowerShape, idefics3_splits
 from warmlm_engines.mlx.vision.siglip import Siglip
-from warmlm_engines.mlx.vision.tower import blocks, opened
+from warmlm_engines.mlx.vision.tower import blocks
 from warmlm_engines.pictures import Layout, Tile
 from warmlm_engines.protocol import Picture, Span
 from warmlm_engines.weights import Weights
@@ -51,7 +51,7 @@ class Idefics3(Siglip):
         """To whole tiles, in two steps as it was in training."""
         size = self._size(picture)
         columns, rows = self._grid(size)
-        image = self._resized(opened(picture), *size)
+        image = self._resized(self._opened(picture), *size)
         return self._resized(image, columns * self._side, rows * self._side)
 
     def _size(self, picture: Picture) -> tuple[int, int]:

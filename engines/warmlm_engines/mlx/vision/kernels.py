@@ -1,5 +1,6 @@
 """A tower's heavy operations, for the device at hand."""
 
+from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
@@ -11,6 +12,9 @@ from warmlm_engines.mlx.vision.shape import unfused_queries
 
 class Kernels:
     """These only build a pass. Those for a device also run it, a piece at a time."""
+
+    # Other work for this thread, between the pieces.
+    meanwhile: Callable[[], None] | None = None
 
     def settled(self, x: mx.array) -> mx.array:
         return x
@@ -26,11 +30,16 @@ class Kernels:
         """Each is heads by patches by a head's size."""
         return mx.fast.scaled_dot_product_attention(q[None], k[None], v[None], scale=scale)[0]
 
+    def _give_way(self) -> None:
+        if self.meanwhile:
+            self.meanwhile()
+
 
 class GpuKernels(Kernels):
     def settled(self, x: mx.array) -> mx.array:
         """Computed now, so that the temporaries behind it are freed before the next are made."""
         mx.eval(x)
+        self._give_way()
         return x
 
     def attend(self, q: mx.array, k: mx.array, v: mx.array, scale: float) -> mx.array:
@@ -54,6 +63,7 @@ class CpuKernels(Kernels):
 
     def product(self, x: mx.array, matrix: mx.array) -> mx.array:
         rows = _floats(x).reshape(-1, x.shape[-1]) @ _floats(matrix).T
+        self._give_way()
         return mx.array(rows).reshape(*x.shape[:-1], -1)
 
     def packed_product(self, x: mx.array, *parts: Any, **packing: Any) -> mx.array:
@@ -67,6 +77,7 @@ class CpuKernels(Kernels):
             scores -= scores.max(-1, keepdims=True)
             total = np.exp(scores, out=scores).sum(-1, keepdims=True)
             results[:, first : first + step] = scores @ values / total
+            self._give_way()
         return mx.array(results)
 
 

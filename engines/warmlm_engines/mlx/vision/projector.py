@@ -1,7 +1,7 @@
 """A checkpoint's tower, and the tiles that it encoded last."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import mlx.core as mx
@@ -44,14 +44,20 @@ class Projector:
         # By digest and place, in order of use with the most recent last.
         self._encoded: dict[tuple[bytes, int], mx.array] = {}
 
+    def encode(self, tile: Tile, meanwhile: Callable[[], None] | None = None) -> mx.array:
+        key = (tile.picture.digest, tile.place)
+        if (encoded := self._encoded.pop(key, None)) is None:
+            self._make_room(tile.tokens)
+            self.tower.tensors.kernels.meanwhile = meanwhile
+            encoded = self.tower.encode(tile)
+            self.tower.tensors.kernels.meanwhile = None
+        self._encoded[key] = encoded
+        return encoded
+
     def feed(self, row: Row, run: Run) -> None:
         assert run.tile
-        key, offset = (run.tile.picture.digest, run.tile.place), run.tile_offset
-        if (encoded := self._encoded.pop(key, None)) is None:
-            self._make_room(run.tile.tokens)
-            encoded = self.tower.encode(run.tile)
-        self._encoded[key] = encoded
-        part = encoded[:, offset : offset + len(run.tokens)]
+        offset = run.tile_offset
+        part = self.encode(run.tile)[:, offset : offset + len(run.tokens)]
         self.tower.feed(row, run.tile, run.start, offset, part)
 
     def _make_room(self, tokens: int) -> None:

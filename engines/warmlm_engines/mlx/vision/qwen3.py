@@ -12,7 +12,7 @@ from mlx_lm.models.cache import ArraysCache
 from warmlm_engines.mlx.row import Row, Shift
 from warmlm_engines.mlx.vision.shape import qwen3_pixels
 from warmlm_engines.mlx.vision.tensors import Tensors
-from warmlm_engines.mlx.vision.tower import Rotation, Tower, blocks, opened
+from warmlm_engines.mlx.vision.tower import Rotation, Tower, blocks
 from warmlm_engines.pictures import Layout, Tile
 from warmlm_engines.protocol import Picture, Span
 
@@ -49,7 +49,7 @@ class Qwen3(Tower):
     def _encode(self, tile: Tile) -> mx.array:
         side, activation = self.shape.patch * self.shape.merge, self._activation("hidden_act")
         columns, rows = self._grid(tile.picture)
-        image = self._resized(opened(tile.picture), columns * side, rows * side)
+        image = self._resized(self._opened(tile.picture), columns * side, rows * side)
         x = self.tensors["patch_embed.proj"].convolve(self._patches(image))
         x = self._settled((x + self._positions(x)).astype(self._float))
         theta = (self._vision.get("rope_parameters") or {}).get("rope_theta", 10_000.0)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import mlx.core as mx
@@ -14,7 +15,7 @@ from warmlm_engines.mlx.row import Row
 from warmlm_engines.mlx.vision.kernels import CpuKernels, GpuKernels
 from warmlm_engines.mlx.vision.shape import TowerShape
 from warmlm_engines.mlx.vision.tensors import Tensors
-from warmlm_engines.pictures import Layout, Tile
+from warmlm_engines.pictures import Layout, Tile, on_the_side
 from warmlm_engines.protocol import LoadError, Picture
 from warmlm_engines.weights import Weights
 
@@ -64,7 +65,15 @@ class Tower(ABC):
         self._model(padding, cache=caches, input_embeddings=encoded)
 
     def _resized(self, image: Image.Image, width: int, height: int) -> Image.Image:
-        return image.resize((width, height), self._processor.get("resample", self.resample))
+        resample = self._processor.get("resample", self.resample)
+        resize = partial(image.resize, (width, height), resample)
+        return on_the_side(resize, self.tensors.kernels.meanwhile)
+
+    def _opened(self, picture: Picture) -> Image.Image:
+        def unpack() -> Image.Image:
+            return Image.frombytes("RGB", (picture.width, picture.height), picture.pixels)
+
+        return on_the_side(unpack, self.tensors.kernels.meanwhile)
 
     def _patches(self, image: Image.Image) -> mx.array:
         pixels = np.asarray(image, np.float32) / 255
@@ -111,10 +120,6 @@ class Rotation:
         a, b = mx.split(x, 2, -1)
         halves = (a * self._cos - b * self._sin, b * self._cos + a * self._sin)
         return mx.concatenate([half.astype(x.dtype) for half in halves], -1)
-
-
-def opened(picture: Picture) -> Image.Image:
-    return Image.frombytes("RGB", (picture.width, picture.height), picture.pixels)
 
 
 def blocks(grid: mx.array, side: int) -> mx.array:

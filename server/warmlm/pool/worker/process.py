@@ -28,6 +28,7 @@ from warmlm_engines.protocol import (
     Detach,
     Encode,
     Event,
+    ExpectGrammars,
     Failed,
     Job,
     Loaded,
@@ -162,6 +163,9 @@ class Worker:
         if self._reason:
             raise ModelUnavailable(f"{self._name}: {self._reason}")
         return attached
+
+    def expect_grammars(self, markers: frozenset[str]) -> None:
+        self._send(ExpectGrammars(markers))
 
     def detach(self, key: str) -> None:
         self._send(Detach(key))
