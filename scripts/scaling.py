@@ -1,11 +1,11 @@
-"""The time and memory that large requests take, and how long they hold up another stream.
+"""What heavy requests cost, and how long they hold up a running stream and a small request.
 
-    python scripts/scaling.py [SOURCE]
+    python scripts/scaling.py [--source SOURCE] [--engine ENGINE] [CASE ...]
 
-Prompts are prepared in full, but are too long for the context, so that the model adds no time.
+Each case is in scripts/scaling_cases.py. It fails if the stream is ever silent for half a second.
 """
 
-import json
+import argparse
 import re
 import sys
 import threading
@@ -13,38 +13,14 @@ import time
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
 import httpx2
-from serving import Served, serving
+from scaling_cases import CASES, Case
+from serving import Served, config_text, serving
 
-Json = dict[str, Any]
-SENTENCE = "The quick brown fox, who is named <b>, jumps over 12 lazy dogs.\n"
-LONG = [{"role": "user", "content": SENTENCE * 200}]
-
-
-def tools(count: int) -> Json:
-    fields = {f"field{n}": {"type": "string", "description": SENTENCE} for n in range(6)}
-    schema = {"type": "object", "properties": fields, "required": ["field0"]}
-    functions = (
-        {"name": f"tool{n}", "description": SENTENCE * 4, "parameters": schema}
-        for n in range(count)
-    )
-    return {"messages": LONG, "tools": [{"function": function} for function in functions]}
-
-
-def fields(count: int) -> Json:
-    schema = {"type": "object", "properties": {f"f{n}": {"type": "integer"} for n in range(count)}}
-    return {"messages": LONG, "response_format": {"type": "json_object", "schema": schema}}
-
-
-# What makes a request, and its usual size.
-CASES: dict[str, tuple[Callable[[int], Json], int]] = {
-    "kB of text": (lambda n: {"messages": [{"role": "user", "content": SENTENCE * 15 * n}]}, 160),
-    "messages": (lambda n: {"messages": [{"role": "user", "content": SENTENCE * 8}] * n}, 100),
-    "tools": (tools, 10),
-    "schema fields": (fields, 50),
-}
+LONGEST_SILENCE = 0.5
+SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def peak_bytes(server: Served) -> int:
@@ -55,43 +31,75 @@ def peak_bytes(server: Served) -> int:
     return 1024 * int(found[1]) if found else 0
 
 
-def measure(server: Served, http: httpx2.Client, body: bytes) -> str:
-    arrivals, is_over = list[float](), threading.Event()
+def measure(server: Served, http: httpx2.Client, name: str, act: Callable[[], str]) -> float:
+    """Returns the longest silence."""
+    arrivals, waits, is_over = list[float](), list[float](), threading.Event()
 
     def listen() -> None:
-        flow = {"prompt": "1, 2,", "ignore_eos": True, "stream": True, "logprobs": 0}
+        flow = {"model": "main", "prompt": "1, 2,", "ignore_eos": True, "stream": True}
+        flow |= {"logprobs": 0, "max_tokens": 4000}
         with http.stream("POST", "/v1/completions", json=flow) as reply:
-            for _ in reply.iter_raw():
+            for _ in reply.raise_for_status().iter_raw():
                 arrivals.append(time.perf_counter())
                 if is_over.is_set():
                     return
 
+    def ask() -> None:
+        while not is_over.wait(0.2):
+            asked, small = time.perf_counter(), {"model": "main", "prompt": "a", "max_tokens": 1}
+            http.post("/v1/completions", json=small).raise_for_status()
+            waits.append(time.perf_counter() - asked)
+
     (listener := threading.Thread(target=listen)).start()
-    while len(arrivals) < 5:
+    while len(arrivals) < 5 and listener.is_alive():
         time.sleep(0.05)
+    (asker := threading.Thread(target=ask)).start()
     peak_bytes(server)
     before, started = peak_bytes(server), time.perf_counter()
-    code = http.post("/v1/chat/completions", content=body).json()["error"]["code"]
-    seconds = time.perf_counter() - started
-    is_over.set()
+    try:
+        outcome, ended = act(), time.perf_counter()
+    finally:
+        is_over.set()
     listener.join()
-    silence = max(b - a for a, b in pairwise(arrivals[3:]))
-    grown = peak_bytes(server) - before
-    return f"{seconds:.3f} s, {grown / 1e6:.0f} MB, silence {silence:.2f} s ({code})"
+    asker.join()
+    # A stream that ended early counts as silent from then on.
+    silence = max(b - a for a, b in pairwise([*arrivals[3:], max(ended, arrivals[-1])]))
+    grown, wait = peak_bytes(server) - before, f"{max(waits):.2f} s" if waits else "none"
+    print(
+        f"{name}: {ended - started:.2f} s, {grown / 1e6:.0f} MB, silence {silence:.2f} s, "
+        f"a small request's wait {wait} ({outcome})",
+        flush=True,
+    )
+    return silence
+
+
+def run(case: Case, source: str, engine: str) -> list[float]:
+    main = {"source": source, "engine": engine, "context": 4096, "kv_tokens": 8192, "parallel": 4}
+    # The other core is for the front process, and for whatever takes a job in.
+    main |= {"threads": 1} if engine == "llamacpp" else {}
+    with TemporaryDirectory() as folder:
+        models = {"main": main | case.settings, **case.other_models}
+        (config := Path(folder, "scaling.toml")).write_text(config_text(models))
+        with (
+            serving(f"--config={config}") as server,
+            httpx2.Client(base_url=server.url, timeout=600, trust_env=False) as http,
+        ):
+            for name in models:
+                http.post(f"/admin/models/{name}/load").raise_for_status()
+            return [measure(server, http, name, act) for name, act in case.acts(http)]
 
 
 def main() -> None:
-    source = sys.argv[1] if sys.argv[1:] else "HuggingFaceTB/SmolLM2-135M-Instruct"
-    for name, (make, usual) in CASES.items():
-        with (
-            serving(source, "--context=2048", "--threads=1") as server,
-            httpx2.Client(base_url=server.url, timeout=600, trust_env=False) as http,
-        ):
-            http.post("/v1/chat/completions", json=make(usual + 1))
-            for size in (usual, 10 * usual, 100 * usual):
-                print(
-                    size, name, measure(server, http, json.dumps(make(size)).encode()), flush=True
-                )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--source", default=SOURCE)
+    parser.add_argument("--engine", default="llamacpp")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    given = parser.parse_args()
+    if unknown := set(given.cases) - set(CASES):
+        parser.error(f"no case {unknown.pop()}; there are {', '.join(CASES)}")
+    runs = [run(CASES[name], given.source, given.engine) for name in given.cases or CASES]
+    if max(map(max, runs)) >= LONGEST_SILENCE:
+        sys.exit(f"A stream was silent for {LONGEST_SILENCE} s or more.")
 
 
 if __name__ == "__main__":
