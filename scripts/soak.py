@@ -1,155 +1,203 @@
-"""Many clients, killed workers and evictions, on a server of this script's own.
+"""Many clients on every API, while the pool changes and workers are killed.
 
-    python scripts/soak.py [SOURCE] [--requests 5000]
+    python scripts/soak.py [--requests 50000]
 
-The source is served twice, in a budget that holds one of them, and the clients change between the
-two. Each request has a number that only its own reply may hold, and most must hold.
+Three models stay loaded throughout, so that a leak in a worker adds up: one that sees on each
+engine, and an encoder. Two more take turns in the rest of the budget, and suffer the faults.
 """
 
 import argparse
 import asyncio
 import json
-import re
 import statistics
+import subprocess
 import sys
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import httpx2
 import psutil
-from serving import Served, serving
+from serving import Served, config_text, serving
+from soak_requests import Json, Judge, Question, embedding, generation
 
-CLIENTS, FAULTS = 64, 20
-HUNG_SECONDS = 300
-SIZES = {"context": 512, "kv_tokens": 1024, "parallel": 8}
-Json = dict[str, Any]
-
-
-def request_for(tag: str, kind: int) -> tuple[str, Json]:
-    messages = [{"role": "user", "content": tag}]
-    schema = {"type": "object", "properties": {"n": {"const": tag}}, "required": ["n"]}
-    if kind == 0:
-        return "chat/completions", {
-            "messages": messages,
-            "response_format": {"type": "json_object", "schema": schema},
-        }
-    if kind == 1:
-        tools = [{"name": "f", "parameters": schema}]
-        return "responses", {
-            "input": tag,
-            "tools": tools,
-            "tool_choice": {"type": "function", "name": "f"},
-        }
-    if kind == 2:
-        return "messages", {
-            "messages": [*messages, {"role": "assistant", "content": f"{tag} {tag}"}],
-            "max_tokens": 9,
-        }
-    # No grammar dictates these: the model copies the number from its own KV.
-    return "completions", {"prompt": f"{tag} {tag}", "max_tokens": 9, "temperature": 0}
+CLIENTS, HUNG_SECONDS = 32, 600
+# In requests: how often the two take turns, and how often something happens to the pool.
+TURN, CHANGE = 2500, 250
+SIZES = {"context": 512, "kv_tokens": 1024, "parallel": 8, "threads": 1}
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+STEADY = ("llamacpp", "mlx", "encoder")
+FAULTS = ("hung", "wrong", "refused", "tracebacks", "places still held", "steady workers lost")
 
 
-def text_in(value: Any) -> Iterator[str]:
-    """What the model wrote, in a reply or a delta of any of the APIs."""
-    if isinstance(value, list):
-        for item in value:
-            yield from text_in(item)
-    elif isinstance(value, dict) and not value.get("type", "").endswith((".done", ".completed")):
-        for key in ("choices", "message", "delta", "output", "content", "text", "arguments"):
-            yield from text_in(value.get(key))
-    elif isinstance(value, str):
-        yield value
+def pool_in(folder: Path) -> dict[str, Json]:
+    on_mlx = {key: value for key, value in SIZES.items() if key != "threads"} | {"engine": "mlx"}
+    on_llamacpp = SIZES | {"engine": "llamacpp"}
+    return {
+        "llamacpp": on_llamacpp | {"source": str(folder / "idefics3"), "pinned": True},
+        "mlx": on_mlx | {"source": str(folder / "qwen3_vl"), "pinned": True},
+        "encoder": {"source": ENCODER, "threads": 1, "pinned": True},
+        "recurrent": on_llamacpp | {"source": str(folder / "qwen3_5.gguf")},
+        "windowed": on_mlx | {"source": str(folder / "gemma4")},
+    }
 
 
 class Soak:
-    def __init__(self, server: Served, http: httpx2.AsyncClient, total: int) -> None:
-        self._server, self._http, self._total = server, http, total
-        self._numbers = iter(range(total))
-        # A prime apart, so that a model that counts on, or gets a digit wrong, writes no other tag.
-        self._tags = [str(n) for n in Random(0).sample(range(10**7, 10**8, 97), total)]
-        self._known = set(self._tags)
-        self._phase = -(-total // (FAULTS + 1))
+    def __init__(self, server: Served, config: Path, total: int) -> None:
+        self._server, self._config = server, config
+        self._numbers, self._judge = iter(range(total)), Judge()
+        self._changing = asyncio.Lock()
         self.counts = Counter[str]()
-        self.longest = 0.0
-        # The front's memory and open files, and the largest worker's, after each request.
-        self.levels: list[tuple[int, ...]] = []
+        self.watched = {"front": server.process}
+        self.levels = defaultdict[str, list[int]](list)
+        # How often this process has been suspended, which runs out the server's time limits.
+        self._pauses = 0
+
+    def connect(self) -> httpx2.AsyncClient:
+        limits = httpx2.Limits(keepalive_expiry=1)
+        return httpx2.AsyncClient(
+            base_url=self._server.url, timeout=None, limits=limits, trust_env=False, verify=False
+        )
+
+    async def start(self, http: httpx2.AsyncClient) -> None:
+        for name in STEADY:
+            (await http.post(f"/admin/models/{name}/load")).raise_for_status()
+            (self.watched[name],) = self._passing_workers()
+
+    async def notice_pauses(self) -> None:
+        while True:
+            before = time.monotonic()
+            await asyncio.sleep(0.1)
+            self._pauses += time.monotonic() - before > 3
 
     async def client(self) -> None:
-        for number in self._numbers:
-            random, started = Random(number), time.monotonic()
-            leaves = random.random() < 0.2
-            try:
-                async with asyncio.timeout(HUNG_SECONDS):
-                    outcome = await self._ask(number, random, leaves=leaves)
-            except TimeoutError:
-                outcome = "hung"
-            self.counts[outcome] += 1
-            self.longest = max(self.longest, time.monotonic() - started)
-            self._measure()
-            if number % self._phase == self._phase // 4 and number < FAULTS * self._phase:
-                await self._kill()
+        async with self.connect() as http:
+            for number in self._numbers:
+                try:
+                    async with asyncio.timeout(HUNG_SECONDS):
+                        outcome = await self._ask(http, number)
+                        if number % CHANGE == CHANGE // 2:
+                            async with self._changing:
+                                await self._change(http, number)
+                except TimeoutError:
+                    outcome = "hung"
+                self.counts[outcome] += 1
+                if number % 50 == 0:
+                    self._measure()
+                if number % TURN == 0:
+                    print(number, {name: own[-1] for name, own in self.levels.items()}, flush=True)
 
-    async def _ask(self, number: int, random: Random, *, leaves: bool) -> str:
+    async def _ask(self, http: httpx2.AsyncClient, number: int) -> str:
         """Like an agent, it tries again whenever the model is unavailable."""
-        tag, kind = self._tags[number], random.choice([0, 1, 2, 3, 3, 3, 3, 3])
-        path, body = request_for(tag, kind)
-        body |= {"model": "ab"[number // self._phase % 2], "stream": random.random() < 0.6}
-        if leaves:
-            body |= {"ignore_eos": True, "max_tokens": 300} if kind == 3 else {}
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None if body["stream"] else random.uniform(0, 4)):
-                    await self._read(path, body, most_events=random.randint(1, 4))
+        random = Random(number)
+        names = ["llamacpp", "made", "mlx", "encoder", _turn_of(number)]
+        (name,) = random.choices(names, [58, 5, 25, 4, 8])
+        model = "llamacpp" if name == "made" else name
+        if name == "encoder":
+            question = embedding(random)
+        else:
+            question = generation(number, random, sees=model in STEADY)
+            question.body["stream"] = random.random() < 0.6
+        question.body["model"] = name
+        if random.random() < 0.1:
+            with suppress(TimeoutError, httpx2.TransportError):
+                async with asyncio.timeout(random.uniform(0, 0.3)):
+                    await _read(http, question, most_events=1)
+                    return "read only in part"
             return "abandoned"
-        while (text := await self._read(path, body)) is None:
-            self.counts["retries"] += 1
+        while True:
+            pauses = self._pauses
+            try:
+                status, events = await _read(http, question)
+            except httpx2.TransportError as error:
+                status, events = 0, [{"error": repr(error)}]
+            if not events[-1].get("error"):
+                outcome = self._judge.verdict(model, question, events)
+                break
+            if (status, name) == (404, "made"):
+                return "name deleted"
             await asyncio.sleep(0.5)
-        found = set(re.findall(r"\d{8}", text))
-        if (found - {tag}) & self._known or (kind < 2 and found != {tag}):
-            print(f"{tag} got {text!r}", file=sys.stderr)
-            return "wrong text"
-        return "held its own number" if tag in found else "held no number"
+            if pauses == self._pauses and (model in STEADY or status not in (200, 503)):
+                outcome = "refused"
+                break
+            self.counts["retries"] += 1
+        if outcome in FAULTS:
+            print(f"{outcome}: {question!r:.600} got {events!r:.600}", file=sys.stderr, flush=True)
+        return outcome
 
-    async def _read(self, path: str, body: Json, most_events: int | None = None) -> str | None:
-        events = []
-        async with self._http.stream("POST", f"/v1/{path}", json=body) as reply:
-            if reply.status_code == 503:
-                return None
-            reply.raise_for_status()
-            async for line in reply.aiter_lines():
-                if line.startswith(("data: {", "{")):
-                    events.append(json.loads(line.removeprefix("data: ")))
-                    if len(events) == most_events:
-                        break
-        return None if events[-1].get("error") else "".join(text_in(events))
+    async def _change(self, http: httpx2.AsyncClient, number: int) -> None:
+        name, replies = _turn_of(number), []
+        match number % TURN // CHANGE:
+            case 0 | 5:
+                body = {"model": "made", "from": "llamacpp"}
+                replies.append(await http.post("/api/create", json=body))
+                body = {"source": "made", "destination": f"copy{number}"}
+                replies.append(await http.post("/api/copy", json=body))
+                body = {"model": f"copy{number}"}
+                replies.append(await http.request("DELETE", "/api/delete", json=body))
+            case 4 | 9:
+                replies.append(await http.request("DELETE", "/api/delete", json={"model": "made"}))
+            case 2:
+                for worker in self._passing_workers():
+                    with suppress(psutil.Error):
+                        worker.kill()
+                        self.counts["kills"] += 1
+            case 7:
+                body = {"batch_tokens": str(64 + number // TURN)}
+                replies.append(await http.patch(f"/admin/models/{name}", json=body))
+            case 3 | 8:
+                pool = pool_in(self._config.parent)
+                self._config.write_text(config_text(pool | {f"new{number}": pool[name]}))
+                replies.append(await http.post("/admin/reload"))
+        for path in ("/api/tags", "/api/ps", "/v1/models", "/admin/models", "/metrics"):
+            replies.append(await http.get(path))
+        for reply in replies:
+            self.counts["refused" if reply.is_error else "changes and listings"] += 1
+            if reply.is_error:
+                print(f"refused: {reply.url} got {reply.text}", file=sys.stderr, flush=True)
 
-    async def _kill(self) -> None:
-        while not (workers := self._server.process.children()):
-            await asyncio.sleep(0.1)
-        with suppress(psutil.Error):
-            workers[0].kill()
-            self.counts["kills"] += 1
+    def _passing_workers(self) -> list[psutil.Process]:
+        return [
+            each for each in self._server.process.children() if each not in self.watched.values()
+        ]
 
     def _measure(self) -> None:
-        with suppress(psutil.Error, IndexError):
-            processes = (self._server.process, self._server.process.children()[0])
-            self.levels.append(
-                tuple(n for p in processes for n in (p.memory_info().rss, p.num_fds()))
-            )
+        for name, process in self.watched.items():
+            with suppress(psutil.Error):
+                self.levels[f"{name} MB"].append(process.memory_info().rss // 10**6)
+                self.levels[f"{name} files"].append(process.num_fds())
 
 
-async def soak(server: Served, total: int) -> bool:
-    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
-    async with httpx2.AsyncClient(
-        base_url=server.url, timeout=None, limits=limits, trust_env=False
-    ) as http:
-        run, started = Soak(server, http, total), time.monotonic()
+def _turn_of(number: int) -> str:
+    return ("recurrent", "windowed")[number // TURN % 2]
+
+
+async def _read(
+    http: httpx2.AsyncClient, question: Question, most_events: int | None = None
+) -> tuple[int, list[Json]]:
+    events = []
+    async with http.stream("POST", question.path, json=question.body) as reply:
+        # Not `aiter_lines`, which also breaks at Unicode's separators.
+        rest = b""
+        async for chunk in reply.aiter_bytes():
+            *lines, rest = (rest + chunk).split(b"\n")
+            events += [line for line in lines if line.startswith((b"data: {", b"{"))]
+            if most_events and len(events) >= most_events:
+                return reply.status_code, []
+    lines = [*events, rest] if rest else events
+    return reply.status_code, [json.loads(line.removeprefix(b"data: ")) for line in lines]
+
+
+async def soak(server: Served, config: Path, total: int) -> bool:
+    run, started = Soak(server, config, total), time.monotonic()
+    async with run.connect() as http:
+        await run.start(http)
+        noticing = asyncio.create_task(run.notice_pauses())
         await asyncio.gather(*(run.client() for _ in range(CLIENTS)))
+        noticing.cancel()
         await asyncio.sleep(2)
         models = (await http.get("/admin/models")).json()["models"]
     log = server.log.read_text()
@@ -157,40 +205,44 @@ async def soak(server: Served, total: int) -> bool:
         evictions=log.count("to make room for"), tracebacks=log.count("Traceback")
     )
     counts["places still held"] = sum(model["running"] + model["queued"] for model in models)
-    seconds = time.monotonic() - started
-    print(f"{total} requests in {seconds:.0f} s; the longest took {run.longest:.0f} s")
-    print(dict(counts))
-    fifth, is_flat = len(run.levels) // 5, True
-    for place, name in enumerate(("front bytes", "front files", "worker bytes", "worker files")):
-        levels = [level[place] for level in run.levels]
+    counts["steady workers lost"] = sum(not each.is_running() for each in run.watched.values())
+    print(f"{total} requests in {time.monotonic() - started:.0f} s: {dict(counts)}")
+    processes = run.watched | {"clients": psutil.Process()}
+    print(
+        "CPU seconds:",
+        {n: round(sum(p.cpu_times()[:2])) for n, p in processes.items() if p.is_running()},
+    )
+    if counts["tracebacks"]:
+        print(log[log.index("Traceback") :][:4000], file=sys.stderr)
+    is_flat = True
+    for name, levels in run.levels.items():
+        fifth = max(1, len(levels) // 5)
         medians = [statistics.median_low(levels[n * fifth : (n + 1) * fifth]) for n in range(5)]
-        is_flat &= medians[-1] <= 1.1 * medians[1]
+        is_flat &= medians[-1] <= 1.05 * medians[1] + 2
         print(f"{name}, by fifths: {medians}")
-    faults = ("hung", "wrong text", "tracebacks", "places still held")
-    return is_flat and not any(counts[fault] for fault in faults)
+    return is_flat and not any(counts[fault] for fault in FAULTS)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--requests", type=int, default=5000)
-    options = parser.parse_args()
-    with TemporaryDirectory() as folder:
-        own = "".join(
-            f"{k} = {json.dumps(v)}\n" for k, v in ({"source": options.source} | SIZES).items()
+    parser.add_argument("--requests", type=int, default=50_000)
+    total = max(250, parser.parse_args().requests)
+    with TemporaryDirectory() as name:
+        folder, root = Path(name), Path(__file__).parents[1]
+        subprocess.run(
+            [sys.executable, "-m", "tests.support.soak_models", name], cwd=root, check=True
         )
-        config = Path(folder, "soak.toml")
-        config.write_text(f'[models.a]\n{own}\n[models.b]\n{own}quantize = "q4"')
-        with serving(f"--config={config}", "--no-preload") as server:
-            estimate = httpx2.get(
-                f"{server.url}/admin/models/a", timeout=60, trust_env=False
-            ).json()["estimate"]
-        if estimate is None:
-            sys.exit(f"first run: warmlm pull {options.source}")
-        with serving(
-            f"--config={config}", f"--memory-budget={sum(estimate.values()) + 10**6}"
-        ) as server:
-            sys.exit(0 if asyncio.run(soak(server, options.requests)) else "The soak failed.")
+        (config := folder / "soak.toml").write_text(config_text(pool_in(folder)))
+        flags = (f"--config={config}", "--no-preload", "--prefix-cache-disk=20MB")
+        with serving(*flags, home=folder / "home") as server:
+            listed = httpx2.get(f"{server.url}/admin/models", timeout=600, trust_env=False)
+        estimates = {model["name"]: model["estimate"] for model in listed.json()["models"]}
+        if estimates["encoder"] is None:
+            sys.exit(f"first run: warmlm pull {ENCODER}")
+        sizes = {name: sum(estimate.values()) for name, estimate in estimates.items()}
+        budget = sum(sizes.values()) - min(sizes["recurrent"], sizes["windowed"]) // 2
+        with serving(*flags, f"--memory-budget={budget}", home=folder / "home") as server:
+            sys.exit(0 if asyncio.run(soak(server, config, total)) else "The soak failed.")
 
 
 if __name__ == "__main__":
