@@ -18,7 +18,7 @@ _STACK_BYTES = 512 * 2**20
 
 
 class Lanes(Generic[Order, Work]):
-    """A lane has the jobs of one size, give or take a factor of two, with rules to compile or not."""
+    """A lane has jobs of one size, within a factor of four, with rules to compile or none."""
 
     def __init__(
         self,
