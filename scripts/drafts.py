@@ -1,6 +1,6 @@
-"""What a draft model gains: greedy replies with none, with an adaptive depth and with a fixed one.
+"""What a drafter gains: greedy replies with none, with an adaptive depth and with fixed ones.
 
-python scripts/drafts.py MODEL DRAFT TOKENS [FLAGS FOR SERVE]
+python scripts/drafts.py MODEL DRAFT TOKENS DEPTH,DEPTH... [FLAGS FOR SERVE]
 """
 
 import sys
@@ -18,12 +18,9 @@ PROMPTS = [
 ]
 
 
-def main(model: str, draft: str, tokens: int, flags: list[str]) -> None:
-    ways = {
-        "no drafts": ["--draft-tokens=0"],
-        "adaptive": [f"--draft={draft}"],
-        "depth 3": [f"--draft={draft}", "--draft-tokens=3"],
-    }
+def main(model: str, draft: str, tokens: int, depths: list[str], flags: list[str]) -> None:
+    ways = {"no drafts": ["--draft-tokens=0"], "adaptive": [f"--draft={draft}"]}
+    ways |= {f"depth {n}": [f"--draft={draft}", f"--draft-tokens={n}"] for n in depths}
     totals, texts = defaultdict[str, Counter[str]](Counter), dict[str, str]()
     with ExitStack() as stack:
         urls = {
@@ -53,4 +50,4 @@ def main(model: str, draft: str, tokens: int, flags: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4:])
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4].split(","), sys.argv[5:])

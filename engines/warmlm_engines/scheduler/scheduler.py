@@ -125,11 +125,11 @@ class Scheduler:
         if prefills:
             self._chunk = max(_SMALLEST_CHUNK, int((fed + drafted) * _STEP_SECONDS / seconds))
         if drafts:
-            drafts.observe(len(runs), fed, drafted, seconds)
+            drafts.observe(runs.values(), seconds)
         if self._draft_model and self._drafts:
             read = {request: len(entry.tokens) for request, entry in self._entries.items()}
-            least = self._drafts.least_probability(self._draft_model, len(runs))
-            self._draft_model.follow(read, max(fed, self._chunk), least)
+            pays = partial(self._drafts.may_pay, self._draft_model, max(1, len(runs)))
+            self._draft_model.follow(read, max(fed, self._chunk), pays)
         return outputs
 
     def _add_drafts(

@@ -1,6 +1,6 @@
 """A smaller model that drafts. It has a prefix cache of its own, and holds only settled tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -42,16 +42,18 @@ class ModelDrafter(CostlyDrafter):
         # Under a mask, no backend starts a pass after the last.
         self._last.restrict(np.ones(width, np.bool_))
 
-    def follow(self, fed: Mapping[Request, int], budget: int, least: float) -> None:
+    def follow(
+        self, fed: Mapping[Request, int], budget: int, pays: Callable[[Sequence[float]], bool]
+    ) -> None:
         """Keep up, given how much of each running request the model has been fed.
 
-        That has a cost, so a request is left alone while its acceptance rate is under `least`.
+        That has a cost, so a request is left alone unless its acceptance probabilities may pay.
         """
         for request in [request for request in self._entries if request not in fed]:
             self._cache.unlock(self._entries.pop(request))
         budget, runs = min(budget, self._traits.step_tokens), {}
         for request, length in fed.items():
-            entry = self._entry(request) if self.rate(request) >= least else None
+            entry = self._entry(request) if pays(self.probabilities(request, _LAG)) else None
             if entry and budget and length - len(entry.tokens) > _LAG // 2:
                 start = len(entry.tokens)
                 forks = [] if self._traits.rewinds else [f for f in request.forks if f > start]

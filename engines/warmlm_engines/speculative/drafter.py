@@ -1,16 +1,18 @@
 """What a source of drafts implements. `worker/generator.py` makes the one that a model uses."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from operator import mul
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from warmlm_engines.backend import Run
+from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP
 from warmlm_engines.request import Request
 
-_FIRST_RATE = 0.7
-_LEARNING_RATE = 0.08
-# With no drafts to learn from, a rate drifts back to the hopeful first one, and so is tried again.
-_DRIFT = 0.004
+# It counts as this many tries. Real ones fade at every step, so an idle drafter is tried again.
+_FIRST_RATE, _GUESS_WEIGHT, _KEPT = 0.75, 12, 0.998
+_OFFSET_RATE, _OFFSET_DRIFT = 0.02, 0.01
 
 
 class Drafter(Protocol):
@@ -25,19 +27,42 @@ class Drafter(Protocol):
 
 
 class CostlyDrafter:
-    """A draft has to be paid for before it is seen, so it is judged by earlier ones."""
+    """A draft has to be paid for before it is seen, so it is judged by earlier ones.
+
+    Each place in a draft has a rate of its own, which all requests share. A request has how far
+    its own drafts have lately been from those.
+    """
 
     def __init__(self) -> None:
-        self._rates = WeakKeyDictionary[Request, float]()
-
-    def rate(self, request: Request) -> float:
-        return self._rates.get(request, _FIRST_RATE)
+        self._tried = [0.0] * DRAFT_TOKENS_PER_STEP
+        self._right = [0.0] * DRAFT_TOKENS_PER_STEP
+        self._unused = 0
+        self._offsets = WeakKeyDictionary[Request, float]()
 
     def acceptance(self, request: Request, run: Run, most: int, least: float) -> Sequence[float]:
-        rate = self.rate(request)
-        rate = self._rates[request] = rate + _DRIFT * (_FIRST_RATE - rate)
-        return [rate**depth for depth in range(1, most + 1) if rate**depth >= least]
+        self._unused += 1
+        self._offsets[request] = self._offsets.get(request, 0) * (1 - _OFFSET_DRIFT)
+        return [p for p in self.probabilities(request, most) if p >= least]
+
+    def probabilities(self, request: Request, most: int) -> list[float]:
+        offset = self._offsets.get(request, 0)
+        rates = (min(max(rate + offset, 0), 1) for rate in self._rates(most))
+        return list(accumulate(rates, mul))
 
     def learn(self, request: Request, drafted: int, accepted: int) -> None:
-        for place in range(min(drafted, accepted + 1)):
-            self._rates[request] += _LEARNING_RATE * ((place < accepted) - self._rates[request])
+        kept, self._unused = _KEPT**self._unused, 0
+        self._tried = [kept * count for count in self._tried]
+        self._right = [kept * count for count in self._right]
+        for place, rate in enumerate(self._rates(min(drafted, accepted + 1))):
+            is_right, offset = place < accepted, self._offsets.get(request, 0)
+            self._offsets[request] = offset + _OFFSET_RATE * (is_right - rate - offset)
+            self._tried[place] += 1
+            self._right[place] += is_right
+
+    def _rates(self, most: int) -> list[float]:
+        """A place that was seldom reached is taken to be like the one before."""
+        kept, rate, rates = _KEPT**self._unused, _FIRST_RATE, []
+        for tried, right in zip(self._tried[:most], self._right, strict=False):
+            rate = (kept * right + _GUESS_WEIGHT * rate) / (kept * tried + _GUESS_WEIGHT)
+            rates.append(rate)
+        return rates

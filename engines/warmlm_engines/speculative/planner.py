@@ -1,42 +1,42 @@
-"""How much to draft: as much as pays, by the measured cost of steps with and without drafts."""
+"""How much to draft: whatever promises the most tokens a second, which may be nothing."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from warmlm_engines.backend import Run
 from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP
 from warmlm_engines.request import Request
-from warmlm_engines.speculative.drafter import Drafter
+from warmlm_engines.speculative.drafter import CostlyDrafter, Drafter
 from warmlm_engines.speculative.spelling import SpellingDrafter
+from warmlm_engines.speculative.step_costs import DraftCosts, PlainSteps
 
 _DEEPEST = 15
-# A step with drafts must promise this much more than a plain one, since the estimates are rough.
-_MARGIN = 1.1
-_FIRST_PRICE = 0.2
-# A plain step's time is measured again after this many steps, as contexts grow.
-_STALE_STEPS = 96
+_LEAST_PROBABILITY = 0.02
+# A step with drafts must promise this much more than a plain one, since its cost is a hopeful one.
+_MARGIN = 1.03
+# In steps. Trying a costly drafter again costs more, since it may have to catch up first.
+_HALF_LIFE, _COSTLY_HALF_LIFE = 400, 2000
 
 
-@dataclass(slots=True)
-class _Price:
-    """One more token for every run, as a share of a plain step. Both sums decay."""
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    # Over plain steps.
+    speed: float
+    drafter: Drafter
+    depths: Mapping[Request, int]
 
-    extra_time: float = 0
-    extra_tokens: float = 0
 
-    @property
-    def value(self) -> float:
-        # With little evidence left it drifts back to a hopeful guess, and so gets tried again.
-        return max(0.01, (self.extra_time + _FIRST_PRICE) / (self.extra_tokens + 1))
-
-    def decay(self, factor: float) -> None:
-        self.extra_time *= factor
-        self.extra_tokens *= factor
+@dataclass(frozen=True, slots=True)
+class _Measured:
+    costs: DraftCosts
+    drafted: int
+    cost: float
 
 
 class DraftPlanner:
-    """Each drafter has its own price, and a step's drafts all come from the first that pays."""
+    """A step's drafts all come from one drafter."""
 
     def __init__(self, fixed_depth: int | None, other: Drafter | None) -> None:
         self._fixed = fixed_depth
@@ -44,81 +44,109 @@ class DraftPlanner:
         free = [] if other and fixed_depth else [SpellingDrafter()]
         self._drafters: list[Drafter] = [*free, *filter(None, [other])]
         self._latest = self._drafters[0]
-        self._steps = 0
-        self._just_drafted = False
-        # By the number of runs: a plain step's seconds, and the step at which that was measured.
-        self._plain: dict[int, tuple[float, int]] = {}
-        self._prices = defaultdict[tuple[Drafter, int], _Price](_Price)
+        self._step = 0
+        self._plain = PlainSteps()
+        self._draft_costs: dict[tuple[Drafter, int], DraftCosts] = {}
+        self._last_draft: _Measured | None = None
 
     def choose(
         self, runs: Mapping[Request, Run], most: Mapping[Request, int], room: int, *, evenly: bool
     ) -> dict[Request, Sequence[int]]:
         """Drafts for a step in which these requests run, each with a limit, `room` in all."""
         room = min(room, DRAFT_TOKENS_PER_STEP)
-        measured = self._plain.get(len(runs), (0, -_STALE_STEPS))[1]
-        if self._fixed is None and self._steps - measured >= _STALE_STEPS:
+        if self._fixed:
+            depths = self._fixed_depths(self._fixed, runs, most, room, evenly=evenly)
+        elif self._plain.seconds(runs.values(), self._step):
+            plans = [self._plan(d, runs, most, room, evenly=evenly) for d in self._drafters]
+            best = max(plans, key=lambda plan: plan.speed)
+            self._latest, depths = best.drafter, best.depths
+        else:
             return {}
-        for drafter in self._drafters:
-            if self._fixed is None:
-                depths = self._worthwhile(drafter, runs, most, room)
-            else:
-                depth, first = min(self._fixed, max(1, room // len(runs))), list(runs)[:room]
-                depths = {
-                    r: len(drafter.acceptance(r, runs[r], min(depth, most[r]), 0)) for r in first
-                }
-            if evenly:
-                depths = dict.fromkeys(runs, min(depths.get(request, 0) for request in runs))
-            if depths := {request: depth for request, depth in depths.items() if depth}:
-                self._latest = drafter
-                drafts = drafter.draft(depths, runs)
-                lengths = {len(drafts.get(request, ())) for request in runs}
-                return {} if evenly and len(lengths) > 1 else drafts
-        return {}
+        drafts = self._latest.draft(depths, runs) if depths else {}
+        lengths = {len(drafts.get(request, ())) for request in runs}
+        return {} if evenly and len(lengths) > 1 else drafts
 
-    def least_probability(self, drafter: Drafter, runs: int) -> float:
-        """A token that is less likely to be accepted cannot pay."""
-        return 0 if self._fixed else _MARGIN * self._prices[drafter, runs.bit_length()].value
+    def may_pay(self, drafter: Drafter, runs: int, probabilities: Sequence[float]) -> bool:
+        """Whether it would be asked, if it offered these for every run."""
+        if self._fixed:
+            return True
+        offers = [p for p in probabilities for _ in range(runs)][:DRAFT_TOKENS_PER_STEP]
+        return max(self._speeds(drafter, runs, offers)) >= _MARGIN
 
     def learn(self, request: Request, drafted: int, accepted: int) -> None:
         self._latest.learn(request, drafted, accepted)
 
-    def _worthwhile(
-        self, drafter: Drafter, runs: Mapping[Request, Run], most: Mapping[Request, int], room: int
-    ) -> dict[Request, int]:
-        price = self._prices[drafter, len(runs).bit_length()].value
-        least = self.least_probability(drafter, len(runs))
-        ranked = [
-            (probability, request)
-            for request, run in runs.items()
-            for probability in drafter.acceptance(request, run, min(_DEEPEST, most[request]), least)
-        ]
-        ranked.sort(key=lambda offer: -offer[0])
-        # In units of a plain step's tokens and time.
-        tokens = time = 1.0
-        depths = defaultdict[Request, int](int)
-        for probability, request in ranked[:room]:
-            if probability / price <= tokens / time:
-                break
-            tokens, time = tokens + probability / len(runs), time + price / len(runs)
-            depths[request] += 1
-        return depths if tokens / time >= _MARGIN else {}
+    def observe(self, runs: Collection[Run], seconds: float) -> None:
+        """Time a step with no prefill."""
+        if self._fixed or not runs:
+            return
+        plain, drafted = self._plain.seconds(runs, self._step), sum(len(r.draft) for r in runs)
+        last, self._last_draft = self._last_draft, None
+        if last:
+            # A plain step after a draft pays for it too: a change of shape, or tokens fed again.
+            after = seconds / plain - 1 if plain and not drafted else 0
+            last.costs.observe(last.drafted, last.cost + after)
+        if drafted and plain:
+            costs = self._costs(self._latest, len(runs))
+            self._last_draft = _Measured(costs, drafted, seconds / plain)
+        elif not drafted and not last and all(len(run.tokens) == 1 for run in runs):
+            self._plain.observe(runs, seconds, self._step)
+        self._step += 1
 
-    def observe(self, runs: int, fed: int, drafted: int, seconds: float) -> None:
-        """Time a step with no prefill. `fed` counts its tokens, apart from drafts."""
-        self._steps += 1
-        price, known = self._prices[self._latest, runs.bit_length()], self._plain.get(runs)
-        for drafter in self._drafters:
-            is_used = drafted and drafter is self._latest
-            # Trying another drafter again costs more, since it has to catch up first.
-            unused = 0.995 if isinstance(drafter, SpellingDrafter) else 0.998
-            self._prices[drafter, runs.bit_length()].decay(0.9 if is_used else unused)
-        if known and (drafted or self._just_drafted):
-            # The step after pays too: for a change of shape, or for feeding tokens again.
-            price.extra_time += seconds / known[0] - 1
-            price.extra_tokens += drafted / runs
-        elif fed == runs and not drafted:
-            # A hiccup only ever adds time.
-            recent = known and self._steps - known[1] < _STALE_STEPS // 2
-            plain = known[0] + 0.2 * (min(seconds, 1.5 * known[0]) - known[0]) if known else seconds
-            self._plain[runs] = (min(plain, seconds) if not recent else plain, self._steps)
-        self._just_drafted = drafted > 0
+    def _fixed_depths(
+        self,
+        depth: int,
+        runs: Mapping[Request, Run],
+        most: Mapping[Request, int],
+        room: int,
+        *,
+        evenly: bool,
+    ) -> Mapping[Request, int]:
+        depth = min(depth, max(1, room // len(runs)))
+        depths = {
+            request: len(self._latest.acceptance(request, run, min(depth, most[request]), 0))
+            for request, run in list(runs.items())[:room]
+        }
+        if evenly:
+            depths = dict.fromkeys(runs, min(depths.get(request, 0) for request in runs))
+        return {request: depth for request, depth in depths.items() if depth}
+
+    def _plan(
+        self,
+        drafter: Drafter,
+        runs: Mapping[Request, Run],
+        most: Mapping[Request, int],
+        room: int,
+        *,
+        evenly: bool,
+    ) -> _Plan:
+        offered = {
+            r: drafter.acceptance(r, run, min(_DEEPEST, most[r]), _LEAST_PROBABILITY)
+            for r, run in runs.items()
+        }
+        if evenly:
+            depth = min(map(len, offered.values()))
+            offers = [(offered[r][place], r) for place in range(depth) for r in runs]
+        else:
+            offers = [(probability, r) for r in runs for probability in offered[r]]
+            offers.sort(key=lambda offer: -offer[0])
+        if not offers[:room]:
+            return _Plan(1, drafter, {})
+        speeds = self._speeds(drafter, len(runs), [p for p, _ in offers[:room]])
+        size = max(range(0, len(speeds), len(runs) if evenly else 1), key=speeds.__getitem__)
+        if speeds[size] < _MARGIN:
+            return _Plan(1, drafter, {})
+        return _Plan(speeds[size], drafter, Counter(request for _, request in offers[:size]))
+
+    def _speeds(self, drafter: Drafter, runs: int, offers: Sequence[float]) -> list[float]:
+        """With none of the offers, with the first, with the first two, and so on."""
+        costs = self._costs(drafter, runs).hoped(self._step)
+        made = accumulate(offers, initial=float(runs))
+        return [tokens / runs / cost for tokens, cost in zip(made, costs, strict=False)]
+
+    def _costs(self, drafter: Drafter, runs: int) -> DraftCosts:
+        key = drafter, runs.bit_length()
+        if key not in self._draft_costs:
+            half_life = _COSTLY_HALF_LIFE if isinstance(drafter, CostlyDrafter) else _HALF_LIFE
+            self._draft_costs[key] = DraftCosts(runs, half_life)
+        return self._draft_costs[key]

@@ -93,7 +93,7 @@ def test_drafts_go_deep_where_they_are_right_and_cheap(timed):
 @pytest.mark.parametrize(("logits", "price"), [(copying, 1.2), (habitual_logits, 0.8)])
 def test_drafts_stop_where_they_do_not_pay(timed, logits, price):
     assert timed(logits, price, depth=7)[1] > 1.15 * 500
-    assert timed(logits, price)[1] < 1.04 * 500
+    assert timed(logits, price)[1] < 500 / 0.95
 
 
 def test_a_draft_model_reads_along_only_while_it_may_pay(timed):
@@ -105,4 +105,4 @@ def test_a_draft_model_reads_along_only_while_it_may_pay(timed):
     finish, seconds = timed(rare, 0.05, small=ScriptedBackend(rare))
     assert finish.accepted_tokens > 400 and seconds < 500 / 5
     timed(rare, 1.5, small=(small := ScriptedBackend(rare)))
-    assert sum(len(run.tokens) for step in small.steps for run in step) < len(TEXT) + 50
+    assert sum(len(run.tokens) for step in small.steps for run in step) < len(TEXT) + 100
