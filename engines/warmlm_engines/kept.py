@@ -1,6 +1,7 @@
 """Files that are made once and kept, by whichever process needs one first.
 
-Beside `NAME.gguf` lie `NAME.lock`, `NAME.partial` while it is written, and `NAME.origin`.
+Beside `NAME.gguf` lie `NAME.lock`, `NAME.partial` while it is written, `NAME.origin`, and for a
+conversion `NAME.sample`.
 """
 
 import hashlib
@@ -83,7 +84,7 @@ def remove_kept(origin: object, unmarked: Collection[Path] = (), *, but: Path) -
         with suppress(OSError):
             if file.exists():
                 _log.info("removing %s, which is superseded", file)
-            for suffix in (but.suffix, ".origin", ".lock"):
+            for suffix in (but.suffix, ".origin", ".sample", ".lock"):
                 file.with_suffix(suffix).unlink(missing_ok=True)
 
 

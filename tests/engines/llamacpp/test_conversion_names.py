@@ -1,6 +1,7 @@
 """When a checkpoint is converted again, and what becomes of its earlier files."""
 
 import hashlib
+import os
 import shutil
 
 import pytest
@@ -69,3 +70,23 @@ def test_a_new_revision_supersedes_the_old_but_no_other_quantisation(snapshot, t
     (snapshot.parents[1] / "refs/main").write_text("two")
     wanted = {converted(recipe(newer, kind), tmp_path) for kind in ("q8", "none")}
     assert kept_in(tmp_path) == wanted and len(wanted) == 2
+
+
+def test_other_weights_of_the_same_size_and_date_are_converted_again(snapshot, tmp_path):
+    first = converted(wanted := recipe(snapshot), tmp_path).read_bytes()
+    tensor = wanted.weights.tensors["model.embed_tokens.weight"]
+    before = tensor.file.stat()
+    with tensor.file.open("r+b") as file:
+        file.seek(tensor.offset)
+        file.write(bytes(tensor.size))
+    os.utime(tensor.file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert converted(wanted, tmp_path).read_bytes() != first
+
+
+def test_a_fused_adapters_new_version_takes_the_old_ones_place(snapshot, lora, tmp_path):
+    adapter = shutil.copytree(lora("qwen2").folder, tmp_path / "adapter")
+    plain = converted(recipe(snapshot), tmp_path)
+    first = converted(recipe(snapshot, fused=adapter), tmp_path)
+    shutil.copytree(lora("qwen2", "rslora").folder, adapter, dirs_exist_ok=True)
+    second = converted(recipe(snapshot, fused=adapter), tmp_path)
+    assert first != second and kept_in(tmp_path) == {plain, second}

@@ -19,10 +19,12 @@ from warmlm_engines.llamacpp.convert.naming import (
     names_of,
 )
 from warmlm_engines.llamacpp.convert.projector import write_projector
+from warmlm_engines.llamacpp.convert.sample import is_of_another, note_sample, sample_of
 from warmlm_engines.llamacpp.convert.tensors import plan_tensors, write_tensors
 from warmlm_engines.llamacpp.convert.vocabulary import add_vocabulary, can_be_reproduced
 from warmlm_engines.lora.gguf_layout import GgufLayout
 from warmlm_engines.protocol import ExportModel, LoadError, Recipe, Sampling
+from warmlm_engines.waiting import check_wanted
 from warmlm_engines.weights import EMBEDDED, Follower
 
 # Part of each file's name. Raise it when the same checkpoint would be written differently.
@@ -76,8 +78,13 @@ def _kept(recipe: Recipe, kind: str, home: Path, write: Callable[[Path], None]) 
 
     candidates = files_for(source)
     *copies, target = [file for file in candidates if file.exists()] or candidates[:1]
+    sample = sample_of(recipe.weights)
+    check_wanted()
+    if is_of_another(target, sample):
+        target.unlink(missing_ok=True)
     if target.exists():
         adopt(target, origin(source), superseding=copies)
+        note_sample(target, sample)
         return target
     for revision in earlier_revisions(source):
         remove_kept(origin(revision), files_for(revision), but=target)
@@ -85,6 +92,7 @@ def _kept(recipe: Recipe, kind: str, home: Path, write: Callable[[Path], None]) 
     def announced(path: Path) -> None:
         _log.info("converting once to GGUF (%s): %s", kind, target)
         write(path)
+        note_sample(target, sample)
 
     return kept(target, announced, origin=origin(source))
 
