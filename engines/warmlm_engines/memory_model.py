@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from warmlm_engines.protocol import Device, Experts, KvFormat, Placement, Recipe
-from warmlm_engines.weights import Follower, Stored, is_expert
+from warmlm_engines.weights import Adapter, Follower, Stored, is_expert
 
 FULL_ATTENTION = "full attention"
 CELL_PADDING = 256
@@ -82,6 +82,11 @@ class MemoryModel:
     draft: Literal["model", "mtp"] | None
     picture_tokens: int | None = None
     follower: Follower | None = None
+
+    @classmethod
+    def adapter_bytes(cls, adapter: Adapter) -> int:
+        """While it is attached, in float32."""
+        return sum(4 * math.prod(f.shape) for delta in adapter.deltas for f in (delta.a, delta.b))
 
     def weights_bytes(self) -> int:
         """Experts that are mapped from disk count for twice what one token uses of them."""

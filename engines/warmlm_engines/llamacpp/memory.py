@@ -8,13 +8,19 @@ from warmlm_engines.llamacpp.followers.support import follower_pass
 from warmlm_engines.llamacpp.vision.shape import ProjectorShape, pass_tokens
 from warmlm_engines.memory_model import MemoryModel, Sizes
 from warmlm_engines.protocol import RECURRENT_SNAPSHOTS, Experts
-from warmlm_engines.weights import is_expert, module_name, split_module
+from warmlm_engines.weights import Adapter, is_expert, module_name, split_module
 
 # Three copies of a photograph of 12 million pixels.
 _PIXEL_BYTES = 110 * 10**6
+# Every graph has room for the nodes of each attached adapter's modules, whether it is used or not.
+_MODULE_BYTES = 40_000
 
 
 class LlamaCppMemory(MemoryModel):
+    @classmethod
+    def adapter_bytes(cls, adapter: Adapter) -> int:
+        return super().adapter_bytes(adapter) + _MODULE_BYTES * len(adapter.deltas)
+
     def quantized_bits(self, name: str) -> int:
         in_a_layer = split_module(module_name(name))[0] is not None
         return super().quantized_bits(name) if in_a_layer else 8

@@ -7,7 +7,7 @@ from warmlm_engines.memory_model import CELL_PADDING, MemoryModel, Sizes
 from warmlm_engines.mlx.experts.layout import ExpertLayout, read_layout
 from warmlm_engines.mlx.vision.shape import TowerShape, read_shape, unfused_queries
 from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP, Experts, LoadError
-from warmlm_engines.weights import commonest_type
+from warmlm_engines.weights import Adapter, commonest_type
 
 # The head sizes whose prefill every Apple GPU fuses, whatever the mask and with sinks too. Larger
 # ones have kernels, but MLX takes them only on the newest GPUs or for the start of a prompt.
@@ -32,6 +32,11 @@ class MlxMemory(MemoryModel):
     # With cuDNN and cuBLAS, and the gaps in CUDA's pool.
     gpu_runtime_bytes = 2500 * 10**6
     checkpoints_on_device = True
+
+    @classmethod
+    def adapter_bytes(cls, adapter: Adapter) -> int:
+        """A pass with several adapters has a copy of them, laid side by side."""
+        return 2 * super().adapter_bytes(adapter)
 
     def weights_bytes(self) -> int:
         """Experts on disk count only for their cache."""

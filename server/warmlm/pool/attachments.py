@@ -115,7 +115,9 @@ class Attachments:
 
     async def _attach(self, adapter: Registered, card: AdapterCard, own: _Attachment) -> None:
         fitted = adapter.fitted(card, self._plan.card.weights, self._plan.engine)
-        await self._make_room(adapter, card.loaded_bytes, own)
+        await self._make_room(
+            adapter, self._plan.engine.memory_model.adapter_bytes(card.adapter), own
+        )
         own.is_asked_for = True
         answer = await self._worker.attach(fitted)
         own.is_in_worker = answer.fault is None

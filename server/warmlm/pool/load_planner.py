@@ -248,7 +248,7 @@ class LoadPlanner:
         estimator = Estimator(card, engine, device, settings, draft)
         baked = fused.fitted(fused.card, card.weights, engine) if fused and fused.card else None
         cards = (each.card for each in self.adapters if each.card and each is not fused)
-        adapter_sizes = {card.adapter.key: card.loaded_bytes for card in cards}
+        adapter_sizes = {c.adapter.key: engine.memory_model.adapter_bytes(c.adapter) for c in cards}
         recipe = Recipe(card.weights, estimator.quantize, baked, card.pooling, estimator.projector)
         plan_with = partial(
             plan_load,

@@ -65,7 +65,7 @@ class Succession:
                 if self._retired and not instance.was_ready and not self._planner.is_on_disk():
                     gone = f"{instance.name} was deleted before this request could begin."
                     raise UnknownModel(gone) from error
-                if instance.is_outdated and instance is not self._unloaded_on_request:
+                if instance.is_outdated:
                     raise Outdated(str(error)) from error
                 raise
             instance.check_files()

@@ -44,12 +44,6 @@ class AdapterCard:
     architecture: str | None = None
     reaches_last_layer: bool = False
 
-    @property
-    def loaded_bytes(self) -> int:
-        """Both engines hold it in float32."""
-        factors = (factor for delta in self.adapter.deltas for factor in (delta.a, delta.b))
-        return 4 * sum(math.prod(factor.shape) for factor in factors)
-
 
 class _PeftConfig(BaseModel):
     model_config = ConfigDict(extra="allow")

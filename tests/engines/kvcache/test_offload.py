@@ -159,3 +159,12 @@ def test_a_home_that_cannot_be_written_costs_only_the_saving(start, tmp_path, ca
     saved(d := start(), A, B)
     assert cached(d, B) > 400
     assert caplog.text.count("cannot be saved") == 1
+
+
+@pytest.mark.parametrize("free", [10**8, 15 * 10**8])
+def test_a_nearly_full_disk_costs_one_warning(start, tmp_path, caplog, monkeypatch, free):
+    usage = shutil.disk_usage(tmp_path)._replace(free=free)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    saved(start(), A, B)
+    assert caplog.text.count("GB free, and 2 GB are kept free") == 1
+    assert not files(tmp_path, ".state")

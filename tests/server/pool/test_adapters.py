@@ -1,13 +1,16 @@
 """Choosing, registering and removing adapters, through the real server on both engines."""
 
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.support.server import Server, until, warmlm
+from warmlm.pool.adapters import MOST_ATTACHED
 
 ENGINES = ["llamacpp", "mlx"]
 
@@ -100,6 +103,20 @@ class TestOnEachEngine:
         until(lambda: server.status(model)["memory_bytes"] < held)
         assert server.status(model)["load_count"] == 1
 
+    def test_only_so_many_stay_attached_and_their_memory_comes_back(self, server, model):
+        names, before = [f"n{n}" for n in range(MOST_ATTACHED + 1)], server.status(model)
+        for name in names:
+            folder = shutil.copytree(server.allowed / "plain", server.allowed / f"{name} {model}")
+            register(server, model, name, folder)
+            body = {"model": f"{model}+{name}", "prompt": [5], "max_tokens": 1}
+            assert server.http.post("/v1/completions", json=body).status_code == 200
+        full = server.status(model)
+        assert [each["name"] for each in full["adapters"] if each["loaded"]] == names[1:]
+        assert same(mark(server, f"{model}+n0"), mark(server, f"{model}+one"))
+        for name in names:
+            server.http.delete(f"/admin/models/{model}/adapters/{name}")
+        assert server.status(model)["memory_bytes"] < full["memory_bytes"] > before["memory_bytes"]
+
     def test_one_that_fails_in_the_worker_fails_only_its_request(self, server, model):
         folder = shutil.copytree(server.allowed / "plain", server.allowed / f"nan {model}")
         file = folder / "adapter_model.safetensors"
@@ -109,6 +126,21 @@ class TestOnEachEngine:
         assert (refusal.status_code, refusal.json()["error"]["param"]) == (400, "adapter")
         assert "not all finite" in refusal.text
         assert server.post(model=model, max_tokens=1).status_code == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits another process")
+def test_a_disk_that_takes_no_copy_is_not_the_adapters_fault(server):
+    register(
+        server, "llamacpp", "big", shutil.copytree(server.allowed / "plain", server.allowed / "b")
+    )
+    limits = {worker: worker.rlimit(psutil.RLIMIT_FSIZE) for worker in server.workers()}
+    for worker, (_, hard) in limits.items():
+        worker.rlimit(psutil.RLIMIT_FSIZE, (1000, hard))
+    refusal = server.post(model="llamacpp+big", max_tokens=1)
+    for worker, limit in limits.items():
+        worker.rlimit(psutil.RLIMIT_FSIZE, limit)
+    assert (refusal.status_code, refusal.json()["error"]["code"]) == (503, "write_failed")
+    assert server.post(model="llamacpp+big", max_tokens=1).status_code == 200
 
 
 def test_only_allowed_folders_can_be_registered_from(server, lora, echo):

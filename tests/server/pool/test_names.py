@@ -246,3 +246,15 @@ def test_a_model_is_sized_as_alone_only_while_it_is(start, published, tmp_path):
             assert planner.last_plan is None
 
     asyncio.run(scenario())
+
+
+def test_a_request_that_its_models_deletion_overtakes_is_told_so(start, tmp_path):
+    async def scenario():
+        async with start() as pool:
+            member = pool.get("org/m")
+            (tmp_path / "hub/models--org--m/snapshots/a/m-Q4_0.gguf").unlink()
+            await pool.refresh()
+            with pytest.raises(UnknownModel, match="was deleted before this request could begin"):
+                await reply(member, ("user", "hi"))
+
+    asyncio.run(scenario())

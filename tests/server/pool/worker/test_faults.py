@@ -62,6 +62,15 @@ def test_one_that_keeps_dying_is_left_to_rest_until_it_has_replied(server):
     assert server.post("#abort").status_code == 503 and server.post("a").status_code == 200
 
 
+def test_a_load_that_makes_no_progress_is_given_up(server):
+    server.http.post("/admin/models/default/unload")
+    (hold := server.folder / "hold").touch()
+    refusal = server.post()
+    hold.unlink()
+    assert refusal.status_code == 503
+    assert "no progress for 5 s (stall_timeout) in loading" in refusal.text
+
+
 def faults(pulses, *, on_cpu=True):
     watch = Watchdog(300, on_cpu=on_cpu)
     return [second for second, pulse in enumerate(pulses, 1) if watch.fault(pulse)][:1]
