@@ -308,12 +308,14 @@ def looks_like_path(source: str) -> bool:
 
 def is_beside_others(source: str, path: Path) -> bool:
     """With `adapters/sql` missing from a folder `adapters`, no hub user is meant."""
-    return "/" in source and ":" not in source and path.parent.is_dir()
+    return "/" in source and ":" not in source and os.path.isdir(path.parent)  # noqa: PTH112
 
 
 def _beside(file: Path, source: str) -> str:
     path = file.absolute().parent / expand_home(source)
-    is_path = looks_like_path(source) or path.exists() or is_beside_others(source, path)
+    # pathlib would raise for a folder that is closed to us, which is for the model to report.
+    exists = os.path.exists(path)  # noqa: PTH110
+    is_path = looks_like_path(source) or exists or is_beside_others(source, path)
     return str(path) if is_path else source
 
 

@@ -1,5 +1,6 @@
 """The file of names that clients have made, and of what they have pulled."""
 
+import json
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -102,7 +103,7 @@ def change_names(home: Path, change: Callable[[Names], Names]) -> None:
             if (changed := change(before := _read_for_change(home))) == before:
                 return
             with (partial := file.with_suffix(".partial")).open("w", encoding="utf-8") as stream:
-                stream.write(changed.model_dump_json(indent=2))
+                stream.write(json.dumps(changed.model_dump(mode="json"), indent=2))
                 stream.flush()
                 os.fsync(stream.fileno())
             partial.replace(file)

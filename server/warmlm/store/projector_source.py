@@ -6,7 +6,7 @@ from pathlib import Path
 from warmlm.errors import SourceError
 from warmlm.settings import ModelSettings, expand_home
 from warmlm.store import hub_cache
-from warmlm.store.card import ModelCard
+from warmlm.store.card import ModelCard, reading
 from warmlm.store.listing import Listing
 from warmlm.store.pairing import precision_rank, projectors_in
 from warmlm.store.projector import misfit, read_projector
@@ -22,8 +22,9 @@ def parse_projector(settings: ModelSettings) -> ProjectorSource | None:
     """Without using the network. A name from `warmlm ls` means that model's projector."""
     if (text := settings.projector_source) is None:
         return None
-    if (path := expand_home(text).absolute()).exists():
-        return path
+    with reading(path := expand_home(text).absolute()):
+        if path.exists():
+            return path
     try:
         source = parse_source(text)
         if isinstance(source, Repository):

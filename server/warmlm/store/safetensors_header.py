@@ -28,7 +28,10 @@ def read_safetensors_header(path: Path) -> dict[str, Stored]:
             if name != "__metadata__":
                 begin, end = map(int, entry["data_offsets"])
                 shape = tuple(map(int, entry["shape"]))
-                tensors[name] = Stored(path, start + begin, end - begin, entry["dtype"], shape)
+                if not 0 <= begin <= end or min(shape, default=0) < 0:
+                    raise ValueError(name)
+                kind = entry["dtype"].upper()
+                tensors[name] = Stored(path, start + begin, end - begin, kind, shape)
     except (
         ValueError,
         LookupError,

@@ -8,7 +8,7 @@ from pathlib import Path
 from warmlm.errors import SourceError
 from warmlm.settings import expand_home, home, is_beside_others, looks_like_path
 from warmlm.store import hub_cache, ollama
-from warmlm.store.card import ModelCard, read_card
+from warmlm.store.card import ModelCard, read_card, reading
 from warmlm.store.folders import find_in_folders
 from warmlm.store.follower import read_draft
 from warmlm.store.hub_names import counterpart
@@ -29,7 +29,9 @@ Source = Path | Repository | ollama.OllamaModel
 def parse_source(text: str, *, adapter: bool = False, draft: bool = False) -> Source:
     """Check a source without using the network. A path is a GGUF file or a folder."""
     path = expand_home(text).absolute()
-    if path.is_dir():
+    with reading(path):
+        is_folder = path.is_dir()
+    if is_folder:
         return model_in(path, text, adapter=adapter, draft=draft)
     if path.is_file():
         if path.name in (PEFT_ADAPTER, MLX_ADAPTER):

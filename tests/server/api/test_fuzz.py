@@ -1,8 +1,6 @@
-"""No request gives a 5xx or ends a worker. WARMLM_FUZZ multiplies the number of tries."""
+"""No request gives a 5xx or ends a worker."""
 
-import copy
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -13,9 +11,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.support.calls import CITY
+from tests.support.mutations import EFFORT, SCHEMA, mutated
 from tests.support.server import Server, user
 
-EFFORT = int(os.environ.get("WARMLM_FUZZ", 1))
 SAMPLING = {
     "temperature": 1,
     "top_k": 5,
@@ -30,16 +28,6 @@ SAMPLING = {
     "adapter": [{"name": "a", "scale": 1}],
     "stream": False,
     "max_tokens": 6,
-}
-SCHEMA = {
-    "type": "object",
-    "$defs": {"n": {"type": "integer", "minimum": 1, "multipleOf": 2}},
-    "properties": {
-        "a": {"type": "string", "pattern": "^a+$", "maxLength": 3},
-        "b": {"anyOf": [{"$ref": "#/$defs/n"}, {"enum": [1, "x"]}], "description": "d"},
-        "c": {"type": "array", "items": {"const": None}, "minItems": 1},
-    },
-    "required": ["a"],
 }
 CALL = {"id": "1", "function": {"name": "f", "arguments": '{"a": "a"}'}}
 SEEDS = {
@@ -99,44 +87,6 @@ SEEDS = {
         "n": 2,
     },
 }
-ODD = [
-    *(
-        None,
-        True,
-        False,
-        0,
-        1,
-        -1,
-        2,
-        100,
-        -100,
-        383,
-        384,
-        2**31,
-        2**64,
-        -(2**70),
-        1e-30,
-        0.5,
-        1e308,
-    ),
-    *(
-        "",
-        " ",
-        "a",
-        "\0",
-        "\ud83e",
-        "🦔",
-        "<|im_end|>",
-        "</think>",
-        "{{ 1 }}",
-        "#",
-        "(",
-        "[^\\s\\S]",
-        "a{99999}",
-    ),
-    *("object", "string", "null", "system", "assistant", "tool", "none", "auto", "function"),
-    *([], [[]], [None], [""], [{}], {}, {"": {}}, {"$ref": "#"}, {"type": []}, {"not": {}}, SCHEMA),
-]
 
 
 @pytest.fixture(scope="module")
@@ -158,24 +108,6 @@ def server(tiny, lora, home, tmp_path_factory):
         yield server
         assert "Traceback" not in server.log
         assert not any(server.status(name)["failures"] for name in server.states())
-
-
-def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)):
-        yield value, key
-        if isinstance(value[key], dict | list):
-            yield from places(value[key])
-
-
-def mutated(body, random):
-    body = copy.deepcopy(body)
-    for _ in range(random.choice([1, 1, 2, 3])):
-        parent, key = random.choice(list(places(body)))
-        if random.random() < 0.15 and len(body) > 1:
-            del parent[key]
-        else:
-            parent[key] = copy.deepcopy(random.choice(ODD))
-    return body
 
 
 @pytest.mark.parametrize(("model", "tries"), [("llamacpp", 40), ("tagged", 20), ("mlx", 10)])
