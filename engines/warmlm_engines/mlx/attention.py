@@ -7,13 +7,10 @@ from typing import Any
 
 import mlx.core as mx
 
+from warmlm_engines.mlx.cuda_attention import attend_on_cuda
 from warmlm_engines.mlx.device import is_on_cuda
 from warmlm_engines.mlx.memory import FUSED_ON_CUDA
 from warmlm_engines.mlx.stack import Lengths
-
-# On CUDA, cuDNN plans for 60 ms or more at each new shape. Up to this size, plain products cost
-# less. In float32, which cuDNN does not take, their scores are as exact as its own.
-_FEW_QUERIES, _FEW_KEYS = 128, 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +35,7 @@ class Stacked:
 class RowAttention:
     def __init__(self, fused: Callable[..., mx.array], *, on_cuda: bool) -> None:
         self.fused, self._on_cuda = fused, on_cuda
+        self._attend = partial(attend_on_cuda, fused) if on_cuda else fused
 
     def __call__(self, queries: mx.array, keys: Any, values: Any, **options: Any) -> mx.array:
         if not isinstance(keys, PerRow | Stacked):
@@ -56,14 +54,6 @@ class RowAttention:
                 return output.reshape(*queries.shape[:-1], -1)
         rows = zip(mx.split(queries, len(queries)), keys.rows, values.rows, masks, strict=True)
         return mx.concatenate([self._attend(q, k, v, mask=m, **options) for q, k, v, m in rows])
-
-    def _attend(
-        self, queries: mx.array, keys: mx.array, values: mx.array, **options: Any
-    ) -> mx.array:
-        if self._on_cuda and 1 < queries.shape[2] <= _FEW_QUERIES and keys.shape[2] <= _FEW_KEYS:
-            wide = (part.astype(mx.float32) for part in (queries, keys, values))
-            return self.fused(*wide, **options).astype(queries.dtype)
-        return self.fused(queries, keys, values, **options)
 
 
 def install_row_attention() -> None:
