@@ -45,6 +45,9 @@ _GGUF_ARCHITECTURES = {
     "smolvlm": "llama",
     "qwen3_5": "qwen35",
     "qwen3_5_moe": "qwen35moe",
+    "qwen3_next": "qwen3next",
+    "glm4_moe": "glm4moe",
+    "glm4_moe_lite": "deepseek2",
 }
 _FOLLOWER_TITLES = {
     "dflash": "a DFlash drafter",
@@ -52,6 +55,8 @@ _FOLLOWER_TITLES = {
     "assistant": "a Gemma 4 assistant",
     "mtp": "a prediction head",
 }
+_FOLLOWER_FAMILIES = {"dflash": "qwen3", "eagle3": "llama"}
+_DFLASH_OPTIONS = {"mask_token_id", "target_layer_ids", "block_size", "causal"}
 _WRAPPERS = re.compile(r"^(?:(?:base_model|model|language_model|text_model|bert)\.)+")
 _LAYER = re.compile(r"(?:layers|blk)\.(\d+)\.(.+)")
 # The parts of a checkpoint that reading and writing text never uses.
@@ -132,15 +137,41 @@ class Follower:
     # Its own KV, in 16 bits.
     kv_bytes_per_token: int
     # DFlash: its longest draft, the token that stands for one still unknown, whether a block's
-    # tokens see only those before them, and the factor for the embeddings that it borrows.
+    # tokens see only those before them (if that is stated), and the factor for the embeddings
+    # that it borrows.
     longest: int | None = None
     mask_token: int = -1
-    is_causal: bool = False
+    is_causal: bool | None = None
     embedding_scale: float = 1.0
 
     @property
     def title(self) -> str:
         return _FOLLOWER_TITLES[self.kind]
+
+    @property
+    def windows(self) -> list[int | None]:
+        """Each layer's in a checkpoint of DFlash, if any has one."""
+        config = self.weights.shape
+        window = config.get("sliding_window") if config.get("use_sliding_window") else None
+        kinds = config.get("layer_types") or ()
+        each = [window if kind == "sliding_attention" else None for kind in kinds]
+        return each if any(each) else []
+
+    @property
+    def unknown_option(self) -> str | None:
+        """Of a checkpoint of DFlash or EAGLE-3. Passed over, it would spoil every draft."""
+        if self.weights.is_gguf or self.kind not in _FOLLOWER_FAMILIES:
+            return None
+        config = self.weights.shape
+        unknown = sorted((config.get("dflash_config") or {}).keys() - _DFLASH_OPTIONS)
+        unknown += [k for k in ("input_embedding_scale", "partial_rotary_factor") if k in config]
+        unknown += [] if config.get("rope_is_neox_style", True) else ["interleaved rotation"]
+        if config.get("model_type") != _FOLLOWER_FAMILIES[self.kind]:
+            unknown.append(f"the model type {config.get('model_type')!r}")
+        return next(iter(unknown), None)
+
+    def has(self, module: str) -> bool:
+        return f"{module}.weight" in map(module_name, self.weights.tensors)
 
 
 def module_name(path: str) -> str:

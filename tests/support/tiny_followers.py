@@ -1,6 +1,7 @@
 """Tiny random followers for the tiny models, in the forms in which they are published."""
 
 import json
+import re
 from pathlib import Path
 
 import gguf
@@ -35,6 +36,31 @@ _CONFIG = {
     "rope_theta": 500.0,
     "vocab_size": VOCABULARY,
 }
+# By GGUF's names.
+_LAYER_NAMES = {
+    "attn_norm": "input_layernorm",
+    "post_attention_norm": "post_attention_layernorm",
+    "attn_output": "self_attn.o_proj",
+    **{f"attn_{part}": f"self_attn.{part}_proj" for part in "qkv"},
+    **{f"attn_{part}_norm": f"self_attn.{part}_norm" for part in "qk"},
+    **{f"ffn_{part}": f"mlp.{part}_proj" for part in ("gate", "up", "down")},
+    "ffn_norm": "pre_feedforward_layernorm",
+    "post_ffw_norm": "post_feedforward_layernorm",
+}
+_HEAD_NAMES = {
+    **{theirs: f"{{}}.{ours}.weight" for theirs, ours in _LAYER_NAMES.items()},
+    "nextn.enorm": "pre_fc_norm_embedding.weight",
+    "nextn.hnorm": "pre_fc_norm_hidden.weight",
+    "nextn.eh_proj": "fc.weight",
+    "output_norm": "norm.weight",
+}
+_ASSISTANT_NAMES = {
+    **{theirs: f"model.{{}}.{ours}.weight" for theirs, ours in _LAYER_NAMES.items()},
+    "layer_output_scale": "model.{}.layer_scalar",
+    "token_embd": "model.embed_tokens.weight",
+    "output_norm": "model.norm.weight",
+    **{f"nextn.{end}_projection": f"{end}_projection.weight" for end in ("pre", "post")},
+}
 
 
 def write_follower(kind, model, folder, **changes):
@@ -53,6 +79,43 @@ def write_follower(kind, model, folder, **changes):
     save_file(tensors, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config | changes))
     return folder
+
+
+def write_checkpoint(kind, model, folder, **changes):
+    """The same follower as its maker publishes it. A head is a file, with no configuration."""
+    if kind not in ("assistant", "mtp"):
+        return write_follower(kind, model, folder, **changes)
+    file = write_follower(kind, model, folder)
+    tensors = {t.name: np.array(t.data) for t in gguf.GGUFReader(file).tensors}
+    file.unlink()
+    names = _HEAD_NAMES if kind == "mtp" else _ASSISTANT_NAMES
+    named = {}
+    for name, tensor in tensors.items():
+        layer, part = re.fullmatch(r"(?:blk\.(\d+)\.)?(.+)\.weight", name).groups()
+        if part in names:
+            place = f"layers.{0 if kind == 'mtp' else layer}"
+            named[names[part].format(place)] = tensor - (kind == "mtp" and tensor.ndim == 1)
+    if kind == "mtp":
+        save_file({f"mtp.{name}": t for name, t in named.items()}, folder / "mtp.safetensors")
+        return folder / "mtp.safetensors"
+    text = model.config["text_config"]
+    own = {"hidden_size": 32, "num_hidden_layers": 2, "layer_types": text["layer_types"][:2]}
+    own |= {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 0}
+    config = {"model_type": "gemma4_assistant", "backbone_hidden_size": _WIDTH}
+    if changes.get("use_ordered_embeddings"):
+        named |= _random({"masked_embedding.centroids": (changes["num_centroids"], 32)})
+        named["masked_embedding.token_ordering"] = np.random.default_rng(0).permutation(VOCABULARY)
+    save_file(named, folder / "model.safetensors")
+    own |= changes.pop("text_config", {})
+    (folder / "config.json").write_text(json.dumps(config | {"text_config": text | own} | changes))
+    return folder
+
+
+def differences(drafts, kind, name):
+    """Another CPU may round a near tie the other way, so one is allowed."""
+    expected = json.loads(REFERENCE.read_text())[f"{kind}-{name}"]
+    assert len({tuple(draft) for draft in expected}) > len(expected) // 2
+    return sum(ours != theirs for ours, theirs in zip(drafts, expected, strict=True))
 
 
 def rounds(length=PROMPT):
@@ -116,6 +179,8 @@ def _dflash(model):
         "use_sliding_window": is_gemma,
         "sliding_window": 12 if is_gemma else None,
         "tie_word_embeddings": True,
+        # llama.cpp has one mask for all layers.
+        "is_causal": False,
     }
     norms = dict.fromkeys(("self_attn.q_norm", "self_attn.k_norm"), (32,))
     shapes = {"fc": (_WIDTH, 2 * _WIDTH), "hidden_norm": (_WIDTH,), "norm": (_WIDTH,)}
@@ -159,7 +224,12 @@ def _write_head(model, path):
     writer = _begin(model, path, "qwen35", text["num_hidden_layers"] + 1, 1, _WIDTH)
     describe_qwen35(writer, text)
     add_vocabulary(writer, model, "qwen35")
-    return _finish(writer, shapes | {"output_norm": (_WIDTH,)})
+    # As in a published head, these two are the model's.
+    tables = {
+        "token_embd.weight": model.module.get_input_embeddings().weight.detach().numpy(),
+        "output.weight": model.module.lm_head.weight.detach().numpy(),
+    }
+    return _finish(writer, shapes | {"output_norm": (_WIDTH,)}, tables)
 
 
 def _write_assistant(model, path):
@@ -203,8 +273,8 @@ def _begin(model, path, architecture, layers, heads, width):
     return writer
 
 
-def _finish(writer, shapes):
-    for name, value in _random(shapes).items():
+def _finish(writer, shapes, given=None):
+    for name, value in (_random(shapes) | (given or {})).items():
         writer.add_tensor(name, value)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -1,13 +1,12 @@
 """An mlx-lm model under our step loop.
 
 A step prefills each chunk in a pass of its own, without logits, and then gives the last token
-of every run that wants a pick, with its draft, to a batched pass: one for each length of draft.
+of every run that wants a pick, with its draft, to a batched pass.
 Before the picks are read back, the pass that feeds them is already on the device, so that it works
 while Python does.
 """
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from itertools import islice
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import mlx.core as mx
-from mlx_lm.models.cache import KVCache, make_prompt_cache
+from mlx_lm.models.cache import ArraysCache, KVCache, make_prompt_cache
 
 from warmlm_engines.backend import Checkpoint, Run, Traits
 from warmlm_engines.lora.factors import Factors
@@ -24,11 +23,14 @@ from warmlm_engines.mlx.attention import install_row_attention
 from warmlm_engines.mlx.batch import Batch, has_known_caches
 from warmlm_engines.mlx.device import memory_use
 from warmlm_engines.mlx.experts.layers import tracing
+from warmlm_engines.mlx.followers.opening import open_follower
 from warmlm_engines.mlx.kv_format import choose_codecs, fingerprint
 from warmlm_engines.mlx.lora import BatchedLora
+from warmlm_engines.mlx.passes import passes
+from warmlm_engines.mlx.recurrence import Recorder
 from warmlm_engines.mlx.row import Lookahead, Row
 from warmlm_engines.mlx.sampling import LazyPicks
-from warmlm_engines.mlx.state_files import filled, read_caches, save_caches
+from warmlm_engines.mlx.state_files import SavedRow, filled, read_caches, save_caches
 from warmlm_engines.mlx.vision.projector import Projector
 from warmlm_engines.pictures import Layout
 from warmlm_engines.protocol import LoadError, MemoryUse, ModelSpec, Picture
@@ -65,13 +67,16 @@ class MlxBackend:
             _log.warning(
                 "this architecture's attention cannot be batched on MLX: a pass per stream"
             )
+        self._recorder = Recorder(model)
+        recorded = len(self._recorder.layers) if self._batches else 0
+        recurrent = sum(type(leaf) is ArraysCache for leaf in probe.leaves)
         self.traits = Traits(
             vocabulary_size=width,
             slots=spec.slots,
             kv_tokens=spec.kv_tokens,
             step_tokens=spec.step_tokens,
             rewinds=probe.rewinds,
-            drops_drafts=probe.rewinds,
+            drops_drafts=has_known_caches(probe) and recurrent == recorded,
             shares_copies=False,
             mixes_adapters=True,
             state_format=version("mlx-lm") + fingerprint(self._codecs)
@@ -85,6 +90,7 @@ class MlxBackend:
         # By slot: the logits of the last step's draft, and the picks already made within it.
         self._drafted: dict[int, tuple[mx.array, list[Pick]]] = {}
         self._projector: Projector | None = None
+        self._follower = open_follower(model, spec, self._trace)
 
     def run(self, runs: Sequence[Run]) -> dict[int, Pick]:
         for run in runs:
@@ -92,24 +98,25 @@ class MlxBackend:
         logits = self._collect_lookaheads(runs)
         running = {run.slot for run in runs}
         for slot, row in enumerate(self._rows):
+            row.drafted = None
             if slot in running:
                 row.is_sliced = True
             else:
                 self._unbatched(row).compact()
         unfed = [run for run in runs if run.slot not in logits]
+        if self._follower:
+            for run in unfed:
+                self._follower.resume(run.slot, run.start)
         if len(unfed) == 1 and unfed[0].sampler and len(unfed[0].tokens) <= _FEW_TOKENS:
             run = unfed.pop()
-            fed = self._alone(self._rows[run.slot], mx.array([[*run.tokens, *run.draft]]))
+            (fed,) = self._verify([run], [[*run.tokens, *run.draft]])
             logits[run.slot] = fed[len(run.tokens) - 1 :]
-        by_length = defaultdict[int, list[Run]](list)
         for run in unfed:
             self._prefill(run)
-            if run.sampler:
-                by_length[len(run.draft)].append(run)
-        for alike in by_length.values():
-            slots = [run.slot for run in alike]
-            tokens = mx.array([[run.tokens[-1], *run.draft] for run in alike])
-            logits |= zip(slots, self._forward(slots, tokens), strict=True)
+        pads = self._batches and self.traits.drops_drafts
+        for together in passes([run for run in unfed if run.sampler], pads=pads):
+            made = self._verify(together, [[run.tokens[-1], *run.draft] for run in together])
+            logits |= zip((run.slot for run in together), made, strict=True)
 
         return self._pick([run for run in runs if run.sampler], logits) if logits else {}
 
@@ -120,31 +127,62 @@ class MlxBackend:
             return ready[drafted - 1]
         return LazyPicks(logits[drafted][None], [run.sampler], [run.sampler.draw()]).resolve()[0]
 
+    def foresee(self, depths: Sequence[tuple[Run, int]]) -> list[list[int]]:
+        assert self._follower
+        runs, deepest = [run for run, _ in depths], max(depth for _, depth in depths)
+        drafts = []
+        for together in [runs] if self._batches else [[run] for run in runs]:
+            slots = [run.slot for run in together]
+            for run in together:
+                self._follower.resume(run.slot, run.start)
+            # An adapter may change the output matrix, which a follower borrows.
+            self._adapters.use([run.blend for run in together])
+            tokens = mx.array([list(run.tokens) for run in together])
+            drafts.append(
+                self._follower.draft(slots, [*map(self._settled, slots)], tokens, deepest)
+            )
+        made = cast("list[list[int]]", mx.concatenate(drafts).tolist())
+        return [draft[:depth] for draft, (_, depth) in zip(made, depths, strict=True)]
+
     def checkpoint(self, slot: int) -> Checkpoint:
         return self._settled(slot).checkpoint()
 
     def copy(self, source: int, target: int, length: int, checkpoint: Checkpoint | None) -> None:
         # The source's lookahead lies past `length`, and the checkpoint has the rest.
         self._settled(target).become(self._unbatched(self._rows[source]), length, checkpoint)
+        if self._follower:
+            self._follower.copy(source, target, length)
 
     def truncate(self, slot: int, length: int, checkpoint: Checkpoint | None) -> None:
         row = self._settled(slot)
-        row.become(row, length, checkpoint)
+        if checkpoint or row.rewinds:
+            row.become(row, length, checkpoint)
+        else:
+            row.drop_draft(length)
+        if self._follower:
+            self._follower.copy(slot, slot, length)
 
     def clear(self, slot: int) -> None:
         self._settled(slot)
         self._rows[slot] = self._new_row()
+        if self._follower:
+            self._follower.clear(slot)
 
     def state_size(self, slot: int) -> int:
-        return sum(leaf.nbytes for leaf in self._unbatched(self._rows[slot]).leaves)
+        own = sum(leaf.nbytes for leaf in self._unbatched(self._rows[slot]).leaves)
+        return int(own + (self._follower.state_size(slot) if self._follower else 0))
 
     def save(self, slot: int, checkpoints: Sequence[Checkpoint], path: Path) -> None:
         states = (cast("list[Any]", checkpoint.state) for checkpoint in checkpoints)
         row = self._settled(slot)
-        save_caches([row.leaves, *states], row.shifts, path)
+        groups = [[vars(leaf) for leaf in group] for group in (row.leaves, *states)]
+        followed = self._follower.dump(slot) if self._follower else {}
+        save_caches(SavedRow(groups, row.shifts, followed), path)
 
     def load(self, slot: int, path: Path) -> list[Checkpoint]:
-        row, ((own, *others), shifts) = self._settled(slot), read_caches(path)
+        row, ((own, *others), shifts, followed) = self._settled(slot), read_caches(path)
+        if self._follower:
+            self._follower.restore(slot, followed)
         row.set_shifts(shifts)
         for leaf, attributes in zip(row.leaves, own, strict=True):
             vars(leaf).update(attributes)
@@ -221,18 +259,42 @@ class MlxBackend:
             assert self._projector
             self._adapters.use([row.lora_set])
             self._projector.feed(self._unbatched(row), run)
-            row.evaluate()
+            fed = mx.zeros((1, len(tokens)), mx.int32)
         elif tokens:
-            self._alone(row, mx.array([list(tokens)]))
-            row.evaluate()
+            self._alone(row, fed := mx.array([list(tokens)]))
+        else:
+            return
+        if self._follower:
+            self._follower.follow([run.slot], fed, picks=False)
+        row.evaluate()
+
+    def _verify(self, runs: Sequence[Run], lines: list[list[int]]) -> list[mx.array]:
+        """A pass whose drafts can be cut off again, as is the padding of lines after the first."""
+        slots, longest = [run.slot for run in runs], len(lines[0])
+        if not runs[0].draft:
+            return self._forward(slots, mx.array(lines))
+        padded = [line + line[-1:] * (longest - len(line)) for line in lines]
+        with self._recorder.recording() as records:
+            logits = self._forward(slots, mx.array(padded))
+        for place, (slot, line) in enumerate(zip(slots, lines, strict=True)):
+            row = self._rows[slot]
+            row.drafted = (place, row.length, records)
+            if padding := longest - len(line):
+                self._unbatched(row).drop_draft(row.length - padding)
+        return logits
 
     def _forward(self, slots: list[int], tokens: mx.array) -> list[mx.array]:
         """Feed each slot its line of `tokens`, and return the logits after each token."""
         rows = [self._rows[slot] for slot in slots]
-        if len(rows) == 1:
-            return [self._alone(rows[0], tokens)]
-        if not self._batches:
-            return list(map(self._alone, rows, mx.split(tokens, len(rows))))
+        if len(rows) > 1 and not self._batches:
+            lines = zip(slots, mx.split(tokens, len(rows)), strict=True)
+            return [self._forward([slot], line)[0] for slot, line in lines]
+        logits = self._together(rows, tokens) if rows[1:] else [self._alone(rows[0], tokens)]
+        if self._follower:
+            self._follower.follow(slots, tokens, picks=True)
+        return logits
+
+    def _together(self, rows: list[Row], tokens: mx.array) -> list[mx.array]:
         if rows != self._batch.rows:
             self._batch.release()
             self._batch = Batch(rows, self._context)

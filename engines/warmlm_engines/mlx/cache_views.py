@@ -1,4 +1,4 @@
-"""An attention layer's cache, with the positions or the mask that pictures call for."""
+"""An attention layer's cache, with the positions or the mask that a picture or a draft needs."""
 
 from typing import Any
 
@@ -39,3 +39,22 @@ class Bidirectional(_View):
             return None
         earlier = min(window_size - 1, self._cache.offset)
         return mx.arange(-earlier, count) > mx.arange(count)[:, None] - window_size
+
+
+class BlockView(_View):
+    """A follower's, whose tokens of one pass may all see each other, within a window if any."""
+
+    def __init__(self, cache: Any, window: int | None, *, is_causal: bool) -> None:
+        super().__init__(cache)
+        self.inner, self._window, self._is_causal = cache, window, is_causal
+
+    def make_mask(self, count: int) -> Any:
+        if self._window is None:
+            return "causal" if self._is_causal else None
+        earlier = min(self._window - 1, self._cache.offset)
+        behind = mx.arange(count)[:, None] - mx.arange(-earlier, count)
+        return (behind < self._window) & (behind >= (0 if self._is_causal else -count))
+
+    def update_and_fetch(self, keys: mx.array, values: mx.array) -> list[mx.array]:
+        start = max(0, self._cache.offset + 1 - self._window) if self._window else 0
+        return [part[:, :, start:] for part in self._cache.update_and_fetch(keys, values)]

@@ -8,10 +8,11 @@ from typing import get_args
 from warmlm_engines.descriptor import Descriptor, ModelKind
 from warmlm_engines.encoder_layout import read_encoder_layout
 from warmlm_engines.mlx.experts.layout import read_layout
+from warmlm_engines.mlx.followers.support import faults
 from warmlm_engines.mlx.memory import MlxMemory
 from warmlm_engines.mlx.vision.shape import read_shape
 from warmlm_engines.protocol import Device, KvType, LoadError, Placement, Quantization
-from warmlm_engines.weights import Weights
+from warmlm_engines.weights import Follower, Weights
 
 # The architectures that mlx-lm runs with another's module. A test holds this to the pinned version.
 REMAPPED = frozenset(
@@ -77,6 +78,9 @@ class MlxDescriptor(Descriptor):
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
             return False
         return True
+
+    def follower_faults(self, follower: Follower, model: Weights) -> Iterator[str]:
+        return faults(follower, model)
 
     def default_step_tokens(self, device: Device) -> int:
         """A step cannot be cancelled, and the CPU backend is slow."""

@@ -15,7 +15,14 @@ from warmlm_engines.mlx.device import is_on_cuda, limit_memory
 from warmlm_engines.mlx.experts.layers import cache_experts
 from warmlm_engines.mlx.lora import fuse
 from warmlm_engines.mlx.vision.tensors import read_tower
-from warmlm_engines.protocol import ExportModel, LoadError, ModelSpec, Recipe, Unsupported
+from warmlm_engines.protocol import (
+    ExportModel,
+    LoadError,
+    ModelSpec,
+    Quantization,
+    Recipe,
+    Unsupported,
+)
 
 _MODES = {"q8": (8, "affine"), "q4": (4, "affine"), "fp8": (8, "mxfp8")}
 _COMPANIONS = (
@@ -52,14 +59,19 @@ def load_weights(recipe: Recipe, expert_bytes: int = 0) -> tuple[Any, dict[str, 
         cache_experts(model, recipe.weights, expert_bytes)
     if recipe.fused:
         fuse(model, read_factors(recipe.fused))
-    if recipe.quantize in _MODES:
+    return model, settle_weights(model, config, recipe.quantize)
+
+
+def settle_weights(model: Any, config: dict[str, Any], quantize: Quantization) -> dict[str, Any]:
+    """Read them, quantised if that is wanted. Returns the configuration that says so."""
+    if quantize in _MODES:
         with redirect_stdout(None):
-            model, config = quantize_model(model, config, None, *_MODES[recipe.quantize])
+            config = quantize_model(model, config, None, *_MODES[quantize])[1]
     # One at a time, so that the unquantised weights are never all in memory.
     for _, parameter in list(tree_flatten(model.parameters())):
         mx.eval(parameter)
     mx.clear_cache()
-    return model, config
+    return config
 
 
 def export(order: ExportModel) -> None:

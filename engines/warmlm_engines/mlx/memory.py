@@ -69,6 +69,15 @@ class MlxMemory(MemoryModel):
         kv = cells * footprint.kv_bytes_per_token + window_cells * footprint.window_bytes_per_token
         return int(kv * self.kv_scale())
 
+    def follower_bytes(self) -> int:
+        """It is given the model's float type."""
+        is_widened = self.follower and self._float_bytes == 4 and self.recipe.quantize == "none"
+        tensors = self.follower.weights.tensors.values() if self.follower and is_widened else ()
+        return super().follower_bytes() + sum(t.size for t in tensors if t.type.endswith("F16"))
+
+    def follower_kv_bytes(self, sizes: Sizes) -> int:
+        return super().follower_kv_bytes(sizes) * self._float_bytes // 2
+
     def saved_bytes(self, sizes: Sizes) -> int:
         """A running sequence keeps its last state too, to take back a draft or a lookahead."""
         each = self.checkpoint_bytes(replace(sizes, step_tokens=0))

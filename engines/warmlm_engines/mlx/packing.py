@@ -5,6 +5,7 @@ a narrower vector, so batching, windows, copies and saving work as they do for f
 keys are unpacked for its attention, and only for that long.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -67,6 +68,9 @@ class PackedCache:
     def update_and_fetch(self, keys: mx.array, values: mx.array) -> tuple[mx.array, mx.array]:
         words = self._cache.update_and_fetch(self._keys.pack(keys), self._values.pack(values))
         return self._keys.unpack(words[0], keys), self._values.unpack(words[1], values)
+
+    def unpacked(self, words: Sequence[mx.array], like: mx.array) -> list[mx.array]:
+        return [self._keys.unpack(words[0], like), self._values.unpack(words[1], like)]
 
 
 def _half(vectors: mx.array) -> mx.Dtype:

@@ -1,7 +1,7 @@
 """One sequence's state: mlx-lm's own caches for a batch of one, with their own length."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -11,6 +11,7 @@ from mlx_lm.models.cache import ArraysCache, CacheList, KVCache, RotatingKVCache
 from warmlm_engines.backend import Checkpoint
 from warmlm_engines.mlx.cache_views import Lagging
 from warmlm_engines.mlx.packing import Codec, PackedCache
+from warmlm_engines.mlx.recurrence import Recurrence
 from warmlm_engines.protocol import LoraSet
 
 # Those of the keys and the values, by their cache's place among the leaves.
@@ -47,6 +48,12 @@ class Row:
         self._states_before: list[list[Any]] = []
         # Whether a pass may have left its recurrent state as a slice of something larger.
         self.is_sliced = False
+        # If its last pass had a draft: its place in that, its length after it, and its records.
+        self.drafted: tuple[int, int, Sequence[Recurrence]] | None = None
+
+    @property
+    def length(self) -> int:
+        return next((leaf.offset for leaf in self.leaves if type(leaf) is not ArraysCache), 0)
 
     @property
     def rewinds(self) -> bool:
@@ -88,6 +95,29 @@ class Row:
             else:
                 leaf.cache = next(states)
         self.ahead, self._states_before = None, []
+
+    def drop_draft(self, length: int) -> None:
+        """Cut its last pass short. Until the next, a window has all that this one pushed out."""
+        assert self.drafted
+        place, fed, records = self.drafted
+        recurrences, dropped = iter(records), self.length - length
+        for leaf in self.leaves:
+            if type(leaf) is ArraysCache:
+                leaf.cache = cast(Any, next(recurrences).without(place, fed - length))
+                continue
+            if type(leaf) is RotatingKVCache:
+                leaf.keys, leaf.values = (part[:, :, :-dropped] for part in leaf.state[:2])
+            leaf.trim(dropped)
+
+    def last_layer(self, like: mx.array, *, slides: bool) -> Sequence[mx.array]:
+        """The keys and values that the next token sees in the last layer of a kind."""
+        kind = RotatingKVCache if slides else KVCache
+        place = max(n for n, leaf in enumerate(self.leaves) if type(leaf) is kind)
+        leaf, cache = self.leaves[place], self._unshifted[place]
+        parts: Sequence[mx.array] = leaf.keys_and_values()
+        if slides:
+            parts = [leaf._temporal_order(p)[:, :, 1 - leaf.max_size :] for p in leaf.state[:2]]
+        return cache.unpacked(parts, like) if isinstance(cache, PackedCache) else parts
 
     def compact(self) -> None:
         """Copy out a state that would keep its whole batch's, or a whole chunk's inputs, alive."""

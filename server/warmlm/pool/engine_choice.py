@@ -129,5 +129,9 @@ def _model_faults(card: ModelCard, settings: ModelSettings) -> Iterator[str]:
         yield "quantize is for unquantised safetensors; this model is served as it is"
     if settings.expert_cache and settings.experts != "disk":
         yield 'expert_cache needs experts = "disk"'
-    if settings.draft == "mtp" and not (heads == 1 and any(".nextn." in name for name in tensors)):
-        yield 'draft = "mtp" needs a GGUF file with one multi-token-prediction head'
+    has_head = card.head or (heads == 1 and any(".nextn." in name for name in tensors))
+    if settings.draft == "mtp" and not has_head:
+        yield (
+            'draft = "mtp" needs a model with one multi-token-prediction head; for a build that '
+            "was stripped of its own, name the head instead, such as org/name:mtp"
+        )

@@ -101,7 +101,7 @@ def plan_load(
         spill_memory_bytes=_offload_memory(settings, estimator.device),
         spill_disk_bytes=storage.prefix_bytes,
         kv_format=settings.kv_cache.format,
-        draft="mtp" if settings.draft == "mtp" else estimator.follower,
+        draft=estimator.follower or ("mtp" if settings.draft == "mtp" else None),
         turn_end=read_turn_end(estimator.card.chat_template),
         picture_tokens=settings.picture_tokens,
         expert_bytes=sizes.expert_bytes,

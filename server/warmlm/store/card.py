@@ -12,6 +12,7 @@ from warmlm.errors import NotAModel, SourceError
 from warmlm.store.damage import check_contents
 from warmlm.store.footprint import read_footprint
 from warmlm.store.gguf_header import Outline, read_gguf_header
+from warmlm.store.head import own_head
 from warmlm.store.json_file import read_json
 from warmlm.store.listing import quantization_in, split_parts
 from warmlm.store.pairing import projector_beside
@@ -79,6 +80,8 @@ class ModelCard:
     # The fields of `sampling` that the model's files give. The others are defaults.
     stated_sampling: frozenset[str] = frozenset()
     projector: Weights | None = None
+    # A checkpoint's multi-token-prediction head.
+    head: Weights | None = None
 
     @property
     def kind(self) -> ModelKind:
@@ -177,6 +180,7 @@ def _checkpoint_card(folder: Path) -> ModelCard:
         stated_sampling=stated_sampling,
         presets=Presets(context=longest_input(weights)),
         projector=None if pooling else checkpoint_projector(folder, config, stored),
+        head=own_head(folder, config, stored),
         pooling=pooling,
     )
 

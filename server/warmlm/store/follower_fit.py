@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from warmlm.errors import SettingsError
 from warmlm.store.card import reading
 from warmlm.store.footprint.counts import Counts
+from warmlm.store.head import count_heads
 from warmlm_engines.weights import Follower, FollowerKind, Weights, gguf_architecture
 
 _KINDS: dict[str, FollowerKind] = {
@@ -16,12 +17,14 @@ _KINDS: dict[str, FollowerKind] = {
     "eagle3": "eagle3",
     "gemma4-assistant": "assistant",
     "gemma4_assistant": "assistant",
+    "gemma4_unified_assistant": "assistant",
 }
 # Each has DFlash's architecture, and a head that drafts in another way. Known by a tensor or a key.
 _VARIANTS = {"markov": "DSpark", "dspark": "DSpark", "selector": "DFlash 2", "lilicorr": "LiLiCorr"}
 _USUAL_BLOCK = 16
 _LAYERS = ("block_count", "num_hidden_layers")
 _WIDTH = ("embedding_length", "hidden_size")
+_CAUSAL = ("attention.causal", "is_causal", "causal", "dflash_query_causal")
 _EMBEDDINGS = re.compile(r"token_embd\.weight|(.*\.)?embed_tokens\.weight")
 
 
@@ -63,6 +66,8 @@ def _describe(weights: Weights, kind: FollowerKind, model: Weights) -> Follower:
     if kind == "eagle3" and not layers:
         named = {**shape.get("eagle_config", {}), **shape}.get("eagle_aux_hidden_state_layer_ids")
         layers = named or [2, count // 2, count - 3]
+    # A head's file may come with no configuration, and its layer is like the model's.
+    own = its if kind == "mtp" and not weights.is_gguf else own
     heads = own.most("attention.head_count", "num_attention_heads")
     kv_heads = own.most("attention.head_count_kv", "num_key_value_heads", default=heads)
     size = own.most("attention.key_length", "head_dim", default=own.most(*_WIDTH) // (heads or 1))
@@ -77,7 +82,7 @@ def _describe(weights: Weights, kind: FollowerKind, model: Weights) -> Follower:
         kv_bytes_per_token=4 * kv_layers * kv_heads * size,
         longest=own.most("block_size", default=_USUAL_BLOCK) - 1 if kind == "dflash" else None,
         mask_token=int(shape.get("tokenizer.ggml.mask_token_id", shape.get("mask_token_id", -1))),
-        is_causal=any(shape.get(key) for key in ("attention.causal", "is_causal", "causal")),
+        is_causal=next((bool(shape[key]) for key in _CAUSAL if shape.get(key) is not None), None),
         embedding_scale=width**0.5 if model.architecture.startswith("gemma") else 1.0,
     )
 
@@ -85,11 +90,14 @@ def _describe(weights: Weights, kind: FollowerKind, model: Weights) -> Follower:
 def _mismatches(follower: Follower, model: Weights) -> Iterator[str]:
     weights, kind, count = follower.weights, follower.kind, follower.model_layers
     own, architecture = Counts(weights.shape), gguf_architecture(model)
-    wanted = {"assistant": "gemma4", "mtp": weights.architecture if weights.is_gguf else None}
-    if wanted.get(kind) not in (None, architecture):
+    wanted = {"assistant": "gemma4", "mtp": _made_for(weights)}
+    if wanted.get(kind) not in (None, "", architecture.removesuffix("_unified")):
         yield f"it is for the architecture {wanted[kind]}, and this one is {architecture}"
     stated = ("embedding_length_out", "backbone_hidden_size") if kind == "assistant" else ()
     width = own.most(*stated, "target_hidden_size", *_WIDTH)
+    width = width or next(
+        (t.shape[0] for n, t in weights.tensors.items() if "norm_hidden" in n or "hnorm" in n), 0
+    )
     if width != follower.model_width:
         yield f"it reads hidden states of {width} numbers, and these have {follower.model_width}"
     made_for = _ordinary_layers(own) if kind == "mtp" else own.most("num_target_layers")
@@ -103,25 +111,44 @@ def _mismatches(follower: Follower, model: Weights) -> Iterator[str]:
         yield "it names no mask token that this one has"
     if kind == "dflash" and not (follower.layers and follower.longest):
         yield "it names no layers to read, or no block to fill"
-    if kind == "mtp" and (heads := own.most("nextn_predict_layers")) > 1:
+    heads = own.most("nextn_predict_layers") if weights.is_gguf else count_heads(weights)
+    if kind == "mtp" and heads > 1:
         yield f"it has {heads} heads, and only a single one can be run"
-    if kind == "assistant" and weights.is_gguf and model.is_gguf:
-        yield from _shared_kv_mismatches(own, Counts(model.shape), count)
+    if kind == "assistant":
+        its = _last_attention(model)
+        for slides, needed in _last_attention(weights).items():
+            if needed != (found := its.get(slides)):
+                yield f"its KV heads, their size and window are {needed}, and this one's {found}"
 
 
-def _shared_kv_mismatches(own: Counts, its: Counts, count: int) -> Iterator[str]:
-    """Its windowed layers read the KV of the model's last layer but one, the others the last's."""
+def _made_for(head: Weights) -> str:
+    """The architecture in GGUF's terms, or "" if it is not stated."""
+    if head.is_gguf:
+        return head.architecture
+    stated = re.sub(r"(_mtp)+$", "", str(head.shape.get("model_type", "")))
+    return gguf_architecture(Weights(head.path, {"model_type": stated}, {}))
 
-    def attention(header: Counts, n: int) -> tuple[int, int, int]:
-        slides = header.at(n, "attention.sliding_window_pattern")
-        size = header.at(n, f"attention.key_length{'_swa' if slides else ''}")
-        window = header.most("attention.sliding_window") if slides else 0
-        return header.at(n, "attention.head_count_kv"), size, window
 
-    for n in range(own.layers(*_LAYERS)):
-        needed = attention(own, n)
-        if needed != (found := attention(its, count - (2 if needed[2] else 1))):
-            yield f"its KV heads, their size and their window are {needed}, and this one's {found}"
+def _last_attention(gemma: Weights) -> dict[bool, tuple[int, int, int]]:
+    """That of its last layer with a window and its last without, whose KV an assistant reads."""
+    header, found = Counts(gemma.shape), {}
+    for n in range(header.layers(*_LAYERS)):
+        if gemma.is_gguf:
+            slides = bool(header.at(n, "attention.sliding_window_pattern"))
+            size = header.at(n, f"attention.key_length{'_swa' if slides else ''}")
+            heads = header.at(n, "attention.head_count_kv")
+        else:
+            slides = gemma.shape["layer_types"][n] == "sliding_attention"
+            size = (
+                header.most("head_dim") if slides else header.most("global_head_dim", default=512)
+            )
+            is_narrow = not slides and gemma.shape.get("attention_k_eq_v")
+            heads = header.most(
+                *["num_global_key_value_heads"] * bool(is_narrow), "num_key_value_heads"
+            )
+        window = header.most("attention.sliding_window", "sliding_window") if slides else 0
+        found[slides] = heads, size, window
+    return found
 
 
 def _ordinary_layers(header: Counts) -> int:

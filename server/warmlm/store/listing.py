@@ -66,6 +66,13 @@ class Listing:
     def mentions(self, name: str, *texts: bytes) -> bool:
         return name in self and any(text in start for start in self._starts(name) for text in texts)
 
+    def start(self, name: str, is_enough: Callable[[bytes], bool] = lambda _: False) -> bytes:
+        start = b""
+        for start in self._starts(name):
+            if is_enough(start):
+                break
+        return start
+
     def having(self, *roles: Role) -> list[str]:
         return [name for name in self.gguf_files if self.role(name) in roles]
 

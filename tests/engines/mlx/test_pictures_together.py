@@ -2,19 +2,22 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import mlx.core as mx
 import numpy as np
 import pytest
 
 from tests.support.adapters import make_adapter, merged
-from tests.support.loading import engine, feed, fitted
+from tests.support.loading import engine, feed, fitted, followed_by
 from tests.support.picture_files import image_url
 from tests.support.seeing import SeeingDriver, seeing_spec
 from tests.support.server import Server
+from tests.support.tiny_followers import write_checkpoint
 from tests.support.tiny_vlms import make_image
 from warmlm_engines.mlx.vision.tower import Tower
 from warmlm_engines.speculative.draft_model import ModelDrafter
+from warmlm_engines.speculative.follower import FollowerDrafter
 
 CLOSE = 2e-3
 WIDE, TALL = make_image(70, 45), make_image(30, 60, 1)
@@ -126,6 +129,16 @@ def test_drafts_change_nothing(name, vlm, home):
     job = driver.answer(["a ", WIDE, " fox"], 12)
     assert driver.finish(job).drafted_tokens > driver.finish(job).accepted_tokens
     assert driver.error(job, vlm(name)) < CLOSE
+
+
+@pytest.mark.parametrize(("kind", "name"), [("mtp", "qwen3_5"), ("dflash", "gemma4")])
+def test_nor_do_those_of_a_follower(kind, name, vlm, tiny, home, tmp_path):
+    draft = followed_by(write_checkpoint(kind, tiny(name), tmp_path), vlm(name).folder)
+    foreseeing = SimpleNamespace(foresee=lambda depths: driver.backend.foresee(depths))
+    wanted = seeing_spec(vlm(name).folder, home, draft=draft)
+    driver = SeeingDriver(wanted, draft_tokens=3, drafter=FollowerDrafter(foreseeing))
+    job = driver.answer(["a ", WIDE, " fox"], 6)
+    assert driver.finish(job).drafted_tokens and driver.error(job, vlm(name)) < CLOSE
 
 
 @pytest.mark.parametrize("name", ["qwen3_vl", "idefics3"])

@@ -18,8 +18,6 @@ _OWN_NAMES = {
     "input_norm.weight": "enc.output_norm.weight",
     "layers.0.hidden_norm.weight": "blk.0.attn_norm_2.weight",
 }
-_FAMILIES = {"dflash": "qwen3", "eagle3": "llama"}
-_DFLASH_OPTIONS = {"mask_token_id", "target_layer_ids", "block_size", "causal"}
 _INTEGERS = {"I32": "<i4", "I64": "<i8"}
 
 
@@ -51,25 +49,20 @@ def write_follower(follower: Follower, quantize: Quantization, path: Path) -> No
             writer.add_bool(f"eagle3.{key}", bool(config.get(key)))
     else:
         writer.add_embedding_scale(follower.embedding_scale)
-        windowed = [layer == "sliding_attention" for layer in config.get("layer_types") or ()]
-        if config.get("use_sliding_window") and config.get("sliding_window") and any(windowed):
+        if windows := follower.windows:
             writer.add_sliding_window(config["sliding_window"])
-            writer.add_array("dflash.attention.sliding_window_pattern", windowed)
+            writer.add_array("dflash.attention.sliding_window_pattern", [*map(bool, windows)])
     write_tensors(writer, tensors, {})
 
 
 def _architecture(follower: Follower) -> Architecture:
     config = follower.weights.shape
-    unknown = sorted((config.get("dflash_config") or {}).keys() - _DFLASH_OPTIONS)
-    unknown += [key for key in ("input_embedding_scale", "partial_rotary_factor") if key in config]
-    unknown += [] if config.get("rope_is_neox_style", True) else ["interleaved rotation"]
-    if config.get("model_type") != _FAMILIES[follower.kind]:
-        unknown.append(f"the model type {config.get('model_type')!r}")
-    if unknown:
+    if option := follower.unknown_option:
         raise LoadError(
-            f"{follower.title} with {unknown[0]} cannot be converted; use a GGUF build of it"
+            f"{follower.title} with {option} cannot be converted; use a GGUF build of it"
         )
     plain = {**config, "use_sliding_window": False, "vocab_size": follower.vocabulary}
+    plain.pop("is_causal", None)
     read = read_architecture(Weights(follower.weights.path, plain, {}))
     return _Following(read.kind, read.config, read.rope)
 

@@ -21,7 +21,7 @@ class BlockFollowing(Following):
     ) -> None:
         super().__init__(context, tap, identity)
         self._mask = follower.mask_token
-        llama_cpp.llama_set_causal_attn(context.handle, follower.is_causal)
+        llama_cpp.llama_set_causal_attn(context.handle, bool(follower.is_causal))
 
     def follow(self, runs: Sequence[Run]) -> None:
         slots, positions = _places([(run, len(run.tokens) + len(run.draft)) for run in runs])

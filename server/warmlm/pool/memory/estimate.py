@@ -64,7 +64,8 @@ class Estimator:
 
     @cached_property
     def follower(self) -> Follower | None:
-        if not isinstance(weights := self.draft_card, Weights):
+        weights = self.card.head if self.settings.draft == "mtp" else self.draft_card
+        if not isinstance(weights, Weights):
             return None
         return usable_follower(self.engine, weights, self.card.weights, self.settings.draft_tokens)
 

@@ -1,0 +1,1 @@
+"""Drafters that read the model's hidden states, as part of the model's own lazy graph."""
