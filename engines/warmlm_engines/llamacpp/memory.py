@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from warmlm_engines.encoder_layout import family_of
 from warmlm_engines.llamacpp.encoder_support import ARCHITECTURES
-from warmlm_engines.llamacpp.followers.support import follower_pass
+from warmlm_engines.llamacpp.followers.support import borrowed_tensors, follower_pass
 from warmlm_engines.llamacpp.vision.shape import ProjectorShape, pass_tokens
 from warmlm_engines.memory_model import MemoryModel, Sizes
 from warmlm_engines.protocol import RECURRENT_SNAPSHOTS, Experts
@@ -42,6 +42,10 @@ class LlamaCppMemory(MemoryModel):
         is_fed_words = self.recipe.pooling == "rank" and any(t.shape[:-1] == (2,) for t in tables)
         words = 4 * self.footprint.vocabulary * self.footprint.width if is_fed_words else 0
         return super().working_bytes(_one_pass(sizes)) + words
+
+    def follower_bytes(self) -> int:
+        copies = borrowed_tensors(self.follower, self.recipe.weights) if self.follower else {}
+        return super().follower_bytes() + sum(tensor.size for tensor in copies.values())
 
     def follower_working_bytes(self, sizes: Sizes) -> int:
         """Its context has buffers of its own, for a pass and for logits."""

@@ -1,6 +1,5 @@
 """Trained drafters draft what llama.cpp's own code does, and change no reply."""
 
-import json
 from dataclasses import replace
 from functools import cache
 from random import Random
@@ -14,9 +13,10 @@ from tests.support.tiny_followers import (
     CASES,
     DEPTH,
     PROMPT,
-    REFERENCE,
     TEXT,
+    differences,
     drafts_along,
+    write_checkpoint,
     write_follower,
 )
 from warmlm_engines.protocol import Grammar, LoadError
@@ -44,13 +44,6 @@ def followed(follower, published, home):
     return backend
 
 
-def differences(drafts, kind, name):
-    """Another CPU may round a near tie the other way, so one is allowed."""
-    expected = json.loads(REFERENCE.read_text())[f"{kind}-{name}"]
-    assert len({tuple(draft) for draft in expected}) > len(expected) // 2
-    return sum(ours != theirs for ours, theirs in zip(drafts, expected, strict=True))
-
-
 @every_case
 def test_in_a_batch_the_drafts_are_those_of_llama_cpp(followed, kind, name):
     backend = followed(kind, name)
@@ -72,6 +65,16 @@ def test_so_are_those_of_a_copy_and_of_a_saved_sequence(followed, kind, name, tm
     first, *others = drafts_along(backend, [0, 2], PROMPT) + drafts_along(restarted, [4], PROMPT)
     assert differences(first, kind, name) <= 1
     assert all(differences(drafts, kind, name) <= 1 and drafts[0] == first[0] for drafts in others)
+
+
+@pytest.mark.parametrize(("kind", "name"), CASES[4:])
+def test_so_are_those_of_an_assistant_and_a_head_in_safetensors(
+    tiny, published, home, tmp_path, kind, name
+):
+    model = published("llamacpp", name)
+    draft = followed_by(write_checkpoint(kind, tiny(name), tmp_path), model)
+    (drafts,) = drafts_along(load("llamacpp", model, home, draft=draft), [0])
+    assert differences(drafts, kind, name) <= 1
 
 
 def test_a_saved_sequence_opens_with_any_drafter_or_none(followed, published, home, tmp_path):

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import gguf
@@ -10,6 +11,7 @@ import gguf
 from warmlm_engines.encoder_layout import DENSE, RERANK_TEMPLATE
 from warmlm_engines.kept import adopt, kept, remove_kept
 from warmlm_engines.llamacpp.convert.architecture import read_architecture
+from warmlm_engines.llamacpp.convert.companion import write_companion
 from warmlm_engines.llamacpp.convert.follower import write_follower
 from warmlm_engines.llamacpp.convert.fusing import write_fused
 from warmlm_engines.llamacpp.convert.naming import (
@@ -59,9 +61,13 @@ def converted_follower(follower: Follower, model: Recipe, home: Path) -> Path:
         return follower.weights.path
     # What the file says of its model.
     facts = (follower.layers, follower.model_width, follower.vocabulary, follower.embedding_scale)
-    kind = f"{model.quantize}_{hashlib.sha256(repr(facts).encode()).hexdigest()[:6]}"
-    recipe = Recipe(follower.weights)
-    return _kept(recipe, kind, home, lambda path: write_follower(follower, model.quantize, path))
+    said, write = repr(facts), partial(write_follower, follower, model.quantize)
+    if not follower.layers:
+        status = model.weights.path.stat()
+        said += ascii((str(model.weights.path.resolve()), status.st_size, status.st_mtime_ns))
+        write = partial(write_companion, follower, model.weights, model.quantize)
+    kind = f"{model.quantize}_{hashlib.sha256(said.encode()).hexdigest()[:6]}"
+    return _kept(Recipe(follower.weights), kind, home, write)
 
 
 def _kept(recipe: Recipe, kind: str, home: Path, write: Callable[[Path], None]) -> Path:

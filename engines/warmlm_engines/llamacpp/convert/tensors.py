@@ -63,7 +63,7 @@ def plan_tensors(
         name = architecture.tensor_name(source)
         if name is None or stored.type not in _FLOATS:
             raise CannotConvert(f"the tensor {source} of type {stored.type}")
-        target = _target(name, stored.shape, _FLOATS[stored.type], quantization)
+        target = target_type(name, stored, quantization)
         rotated = architecture.name == "llama" and (".attn_q." in name or ".attn_k." in name)
         own = _restated(name, stored, architecture)
         tensors.append(Tensor(name, own, target, architecture.head_size if rotated else 0))
@@ -110,7 +110,8 @@ def _verdicts(weights: Weights) -> Floats:
     return np.concatenate([read_rows(head, token, 1) for token in yes_and_no(weights.path)])
 
 
-def _target(name: str, shape: tuple[int, ...], stored: Type, quantization: Quantization) -> Type:
+def target_type(name: str, tensor: Stored, quantization: Quantization) -> Type:
+    shape, stored = tensor.shape, _FLOATS[tensor.type]
     if len(shape) == 1 or name in _KEPT_WIDE:
         return Type.F32
     if quantization == "none":

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from warmlm_engines.protocol import DRAFT_TOKENS_PER_STEP
-from warmlm_engines.weights import Follower, Weights, gguf_architecture
+from warmlm_engines.weights import Follower, Stored, Weights, gguf_architecture
 
 # fmt: off
 # The architectures whose graphs show each layer's input. Asking any other aborts the process.
@@ -23,6 +23,11 @@ _SHOW_LAST = {
 }
 # fmt: on
 _SHORT_PASS = 128
+_CONVERTED_HEADS = ("qwen35", "qwen35moe", "qwen3next")
+_BORROWED = {
+    "mtp": ("token_embd.weight", "output_norm.weight", "output.weight"),
+    "assistant": ("rope_freqs.weight",),
+}
 
 
 def follower_pass(follower: Follower | None, parallel: int, step_tokens: int) -> int:
@@ -33,10 +38,34 @@ def follower_pass(follower: Follower | None, parallel: int, step_tokens: int) ->
 
 def faults(follower: Follower, model: Weights) -> Iterator[str]:
     architecture = gguf_architecture(model)
-    if not (follower.weights.is_gguf or follower.layers):
-        yield "llama.cpp takes it only as a GGUF file, such as the mtp-* of a GGUF repository"
+    if not follower.weights.is_gguf:
+        for fault in _conversion_faults(follower, model):
+            yield f"{fault}: use a GGUF build of it, such as the mtp-* of a GGUF repository"
     reads_last = not follower.layers or follower.model_layers in follower.layers
     if follower.layers and architecture not in _SHOW_LAYERS:
         yield f"llama.cpp cannot show it the layers of a model of the architecture {architecture}"
     if reads_last and (follower.kind == "dflash" or architecture not in _SHOW_LAST):
         yield f"llama.cpp cannot show it the last layer's output in the architecture {architecture}"
+
+
+def borrowed_tensors(follower: Follower, model: Weights) -> dict[str, Stored]:
+    """Those of the model that llama.cpp wants again in the file of a converted follower."""
+    names = () if follower.weights.is_gguf else _BORROWED.get(follower.kind, ())
+    return {name: model.tensors[name] for name in names if name in model.tensors}
+
+
+def _conversion_faults(follower: Follower, model: Weights) -> Iterator[str]:
+    weights, architecture = follower.weights, gguf_architecture(model)
+    if any(name.endswith((".scales", "_scale", "_scale_inv")) for name in weights.tensors):
+        yield "it is quantised in a way that llama.cpp cannot read"
+    if follower.layers:
+        return
+    if not model.is_gguf:
+        yield "llama.cpp takes it only beside a GGUF model"
+    if follower.kind == "mtp" and architecture not in _CONVERTED_HEADS:
+        yield f"a head of the architecture {architecture} cannot be converted for llama.cpp"
+    if follower.kind == "assistant" and not weights.metadata.get("tie_word_embeddings", True):
+        yield "llama.cpp runs none with an output matrix of its own"
+    for name, tensor in weights.tensors.items():
+        if tensor.type not in ("F32", "F16", "BF16") and not name.endswith("token_ordering"):
+            yield f"its tensor {name} is of the type {tensor.type}"
