@@ -71,7 +71,7 @@ def _offer_drafts(repository: "Repository") -> None:
     from warmlm.store.source import on_disk
     from warmlm.tuning.offered_drafts import offered_drafts
 
-    if not ((path := on_disk(repository)) and path.is_file()):
+    if not on_disk(repository):
         return
     for source, title in offered_drafts(repository).items():
         _log.info("Its repository has %s, which may make it faster: --draft %s", title, source)

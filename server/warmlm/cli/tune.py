@@ -67,8 +67,8 @@ def tune(
         return
 
     tuning = choosing.tune(audit, given, parallel)
-    if given and given[1].card.format == "gguf":
-        tuning = replace(tuning, drafts=offered_drafts(parse_source(given[0])))
+    if given:
+        tuning = replace(tuning, drafts=offered_drafts(parse_source(given[0]), given[1].card))
     _write(file, config_text.config_text(tuning).encode(), force=force)
     if as_json:
         print_json(asdict(tuning) | notes)

@@ -44,7 +44,7 @@ class Cached:
             return False
         absent = self.snapshot.parents[1] / KNOWN_ABSENT / self.snapshot.name
         known = (file in metadata or (absent / file).exists() for file in OPTIONAL)
-        return ADAPTER_CONFIG in metadata or all(known)
+        return ADAPTER_CONFIG in metadata or bool(self.selection.place) or all(known)
 
 
 def _lists_dense(snapshot: Path) -> bool:

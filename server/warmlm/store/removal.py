@@ -121,6 +121,9 @@ def _downloads(repository: Repository) -> tuple[list[Path], bool]:
     for storage in dict.fromkeys(hub_cache.storages(repository.name)):
         links = [link for link in storage.glob("snapshots/*/**/*") if link.is_symlink()]
         wanted = {link.resolve() for link in links if link.name in names} | projectors
+        if build and build.selection.place:
+            # A drafter within a checkpoint may share its files, or just their names.
+            wanted = _blobs(build) - _blobs(hub_cache.find(Repository(repository.name)))
         for blob in sorted(storage.glob("blobs/*")):
             # A build that is not whole can only be among the unfinished files.
             is_meant = blob.resolve() in wanted if build else blob.suffix == ".incomplete"
@@ -132,6 +135,10 @@ def _downloads(repository: Repository) -> tuple[list[Path], bool]:
             else:
                 shared = True
     return paths, shared
+
+
+def _blobs(cached: hub_cache.Cached | None) -> set[Path]:
+    return {(cached.snapshot / n).resolve() for n in cached.selection.files} if cached else set()
 
 
 def _tidy(storage: Path) -> None:

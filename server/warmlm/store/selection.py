@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from warmlm.errors import SourceError
+from warmlm.store.head import HEAD_TAG, INDEX, head_files
 from warmlm.store.listing import PART, Listing, quantization_in, split_parts, stem
 from warmlm.store.role import Role, with_article
 
@@ -52,12 +53,16 @@ class Selection:
     quantization: str | None = None
     # A GGUF adapter, taken because there was no such model.
     is_fallback: bool = False
+    # The file or folder of a drafter that lies within a checkpoint.
+    place: str | None = None
 
     @property
     def files(self) -> tuple[str, ...]:
         return (*self.metadata, *self.weights)
 
     def path_in(self, folder: Path) -> Path:
+        if self.place:
+            return folder / self.place
         return folder if self.metadata else folder / self.weights[0]
 
 
@@ -95,12 +100,16 @@ def select_files(repository: Repository, files: Listing) -> Selection:
         selection = _adapter(source, files)
     elif repository.adapter and not builds:
         raise SourceError(f"{source} has neither {ADAPTER_CONFIG} nor a GGUF file")
+    elif quantization and (within := _drafter_within(files, quantization)):
+        selection = within
     elif shards and not quantization and not repository.adapter:
         selection = _checkpoint(files, shards)
     elif builds:
         build = _choose_build(repository, files)
         is_fallback = files.role(build) == "adapter" and not repository.adapter
         selection = Selection(split_parts(build), (), _label(build), is_fallback)
+    elif shards and quantization and quantization.lower() == HEAD_TAG:
+        raise SourceError(f"{source} has no multi-token-prediction head")
     elif shards:
         raise SourceError(
             f"{source} has no GGUF files to take {quantization} from; "
@@ -111,6 +120,24 @@ def select_files(repository: Repository, files: Listing) -> Selection:
     if missing := [file for file in selection.files if file not in files]:
         raise SourceError(f"{source} lacks {missing[0]}")
     return selection
+
+
+def inner_folders(files: Listing) -> list[str]:
+    """Those with a checkpoint of their own."""
+    named = (name.partition("/") for name in files.names)
+    folders = {folder for folder, _, rest in named if _CHECKPOINT_WEIGHTS.fullmatch(rest)}
+    return sorted(folder for folder in folders if f"{folder}/config.json" in files)
+
+
+def _drafter_within(files: Listing, tag: str) -> Selection | None:
+    if tag in inner_folders(files):
+        shard = re.compile(f"{re.escape(tag)}/{_CHECKPOINT_WEIGHTS.pattern}")
+        first = min(filter(shard.fullmatch, files.names))
+        return Selection(split_parts(first), (f"{tag}/config.json",), tag, place=tag)
+    if tag.lower() == HEAD_TAG and (found := head_files(files)):
+        weights = tuple(name for name in found if name != INDEX)
+        return Selection(weights, ("config.json", *found[len(weights) :]), tag, place=weights[0])
+    return None
 
 
 def _adapter(source: str, files: Listing) -> Selection:
@@ -139,7 +166,7 @@ def _checkpoint(files: Listing, shards: list[str]) -> Selection:
 def _only_drafts(files: Listing) -> bool:
     """A follower uses its model's tokenizer."""
     marks = (b"dflash_config", b"DFlash", b"DSpark", b"draft_vocab_size", b"speculators_config")
-    return files.mentions("config.json", *marks)
+    return files.mentions("config.json", *marks, b"backbone_hidden_size", b'_mtp",')
 
 
 def _wanted_roles(repository: Repository) -> tuple[Role, ...]:

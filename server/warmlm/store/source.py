@@ -11,11 +11,12 @@ from warmlm.store import hub_cache, ollama
 from warmlm.store.card import ModelCard, read_card, reading
 from warmlm.store.folders import find_in_folders
 from warmlm.store.follower import read_draft
+from warmlm.store.head import HEAD_TAG
 from warmlm.store.hub_names import counterpart
-from warmlm.store.listing import split_parts
+from warmlm.store.listing import Listing, split_parts
 from warmlm.store.names import read_names
 from warmlm.store.nearest import suggestion, suggestion_from_disk
-from warmlm.store.selection import MLX_ADAPTER, PEFT_ADAPTER, Repository, model_in
+from warmlm.store.selection import MLX_ADAPTER, PEFT_ADAPTER, Repository, model_in, select_files
 from warmlm_engines.weights import Weights
 
 # Ollama's users write the host before it, and may write its default tag.
@@ -40,6 +41,10 @@ def parse_source(text: str, *, adapter: bool = False, draft: bool = False) -> So
         if missing := [part.name for part in parts if not part.exists()]:
             raise SourceError(f"{text} is split into parts, and {missing[0]} is missing")
         return parts[0]
+    folder = expand_home(text.removesuffix(f":{HEAD_TAG}")).absolute()
+    if draft and folder.is_dir():
+        files = Listing.of(folder, "**/*")
+        return select_files(Repository(str(folder), HEAD_TAG), files).path_in(folder)
     if looks_like_path(text) or (adapter and is_beside_others(text, path)):
         raise SourceError(f"there is no file or folder {path}{_neighbour(path)}")
     if text.startswith(ollama.PREFIX) and not adapter:

@@ -1,18 +1,23 @@
 """Trained drafters as sources: fitted to a model or refused, found in repositories, and served."""
 
 import json
+import re
 import tomllib
 
 import pytest
+from safetensors.numpy import load
 
 from tests.support.commands import command
 from tests.support.server import Server, bare_machine
-from tests.support.tiny_followers import write_follower
-from warmlm.errors import SettingsError
+from tests.support.tiny_followers import write_checkpoint, write_follower
+from warmlm.errors import SettingsError, SourceError
 from warmlm.pool.engine_choice import described_engines, usable_follower
 from warmlm.store.card import read_card
 from warmlm.store.follower import read_draft
 from warmlm.store.source import locate, on_disk, parse_source
+from warmlm.tuning.offered_drafts import offered_drafts
+
+SHARDS = [f"model.safetensors-0000{n}-of-00002.safetensors" for n in (1, 2)]
 
 
 @pytest.mark.parametrize(
@@ -39,13 +44,40 @@ def test_a_mismatch_is_refused_from_headers(
         usable_follower(described_engines()["llamacpp"], weights, target, 3)
 
 
-def test_mlx_says_which_engine_has_them(tiny, tmp_path):
-    layers = {"eagle_aux_hidden_state_layer_ids": [0, 1, 1]}
-    weights = read_draft(write_follower("eagle3", tiny("qwen3_5"), tmp_path, **layers))
-    with pytest.raises(SettingsError, match=r"MLX runs no such drafters; .* the engine llamacpp"):
+@pytest.mark.parametrize(
+    ("engine", "kind", "made_for", "model", "changes", "reason"),
+    [
+        ("mlx", "assistant", "gemma4", "qwen3_5", {}, "for the architecture gemma4"),
+        ("mlx", "assistant", "gemma4", "gemma4", {"backbone_hidden_size": 96}, "states of 96"),
+        ("mlx", "mtp", "qwen3_5", "qwen3", {}, "runs the heads of .*, not of qwen3"),
+        ("mlx", "dflash", "qwen3_5", "qwen3_5", {"rope_is_neox_style": False}, "interleaved"),
+        ("llamacpp", "mtp", "qwen3_5", "gemma4", {}, "gemma4 cannot be converted"),
+        ("llamacpp", "assistant", "gemma4", "gemma4", {"tie_word_embeddings": False}, "output"),
+        *[
+            (engine, "assistant", "gemma4", "gemma4", {"text_config": {"head_dim": 32}}, "KV heads")
+            for engine in ("mlx", "llamacpp")
+        ],
+    ],
+)
+def test_so_is_that_of_a_checkpoint(
+    tiny, published, tmp_path, engine, kind, made_for, model, changes, reason
+):
+    weights = read_draft(write_checkpoint(kind, tiny(made_for), tmp_path, **changes))
+    with pytest.raises(SettingsError, match=reason):
         usable_follower(
-            described_engines()["mlx"], weights, read_card(tiny("qwen3").folder).weights
+            described_engines()[engine], weights, read_card(published(engine, model)).weights
         )
+
+
+def test_mlx_takes_no_gguf_file(tiny, published, tmp_path):
+    weights = read_draft(write_follower("mtp", tiny("qwen3_5"), tmp_path))
+    model = read_card(published("mlx", "qwen3_5")).weights
+    with pytest.raises(SettingsError, match="MLX takes it only as safetensors"):
+        usable_follower(described_engines()["mlx"], weights, model)
+
+
+def files_of(folder, prefix=""):
+    return {f"{prefix}{file.name}": file.read_bytes() for file in folder.iterdir()}
 
 
 @pytest.fixture
@@ -58,7 +90,19 @@ def repositories(hub, tiny, published, tmp_path):
     }
     hub.repositories["org/head"] = {"h-Q8_0.gguf": head}
     checkpoint = write_follower("dflash", tiny("qwen3_5"), tmp_path / "dflash")
-    hub.repositories["org/dflash"] = {f.name: f.read_bytes() for f in checkpoint.iterdir()}
+    hub.repositories["org/dflash"] = files_of(checkpoint)
+    file = write_checkpoint("mtp", tiny("qwen3_5"), tmp_path / "mtp")
+    hub.repositories["org/m-4bit"] = files_of(published("mlx", "qwen3_5")) | {
+        "mtp.safetensors": file.read_bytes(),
+        **files_of(checkpoint, "dflash/"),
+        **files_of(write_checkpoint("assistant", tiny("gemma4"), tmp_path / "other"), "other/"),
+    }
+    original = hub.repositories["org/original"] = files_of(tiny("qwen3_5").folder)
+    shards = {SHARDS[0]: original.pop("model.safetensors"), SHARDS[1]: file.read_bytes()}
+    places = {name: shard for shard, data in shards.items() for name in load(data)}
+    original |= shards | {
+        "model.safetensors.index.json": json.dumps({"weight_map": places}).encode()
+    }
 
     def run(*arguments):
         done = command(*arguments, home=tmp_path / "home", HF_ENDPOINT=hub.url)
@@ -79,6 +123,28 @@ def test_pull_and_tune_offer_the_drafter_that_fits(repositories, hub, tmp_path):
     assert on_disk(parse_source("org/m")) and not on_disk(parse_source(chat["draft"], draft=True))
 
 
+def test_those_within_a_checkpoint_are_offered_and_removed_alone(repositories, hub):
+    offered = re.findall(r"--draft (\S+)", repositories("pull", "org/m-4bit").stderr)
+    assert offered == ["org/m-4bit:mtp", "org/m-4bit:dflash"]
+    assert not any("mtp" in name or "/" in name for name, _ in hub.downloads)
+    assert repositories("pull", offered[1]).stdout.strip().endswith("/dflash")
+    repositories("rm", "--yes", offered[1])
+    assert on_disk(parse_source("org/m-4bit")) and not on_disk(parse_source(offered[1], draft=True))
+
+
+def test_a_head_is_taken_from_its_shard_alone(repositories, hub, monkeypatch):
+    monkeypatch.setattr("warmlm.tuning.offered_drafts.on_apple_silicon", lambda: True)
+    head = read_draft(locate(parse_source("org/original:mtp", draft=True)))
+    assert [name for name, _ in hub.downloads if name.endswith("safetensors")] == SHARDS[1:]
+    assert not on_disk(parse_source("org/original"))
+    whole = locate(parse_source("org/original"))
+    assert head.tensors.keys() == read_card(whole).head.tensors.keys()
+    assert read_draft(parse_source(f"{whole}:mtp", draft=True)).tensors == head.tensors
+    assert offered_drafts(whole) == {"mtp": "a prediction head"}
+    with pytest.raises(SourceError, match="org/dflash has no multi-token-prediction head"):
+        locate(parse_source("org/dflash:mtp", draft=True))
+
+
 def test_fit_counts_one_that_is_not_downloaded(repositories, hub):
     plain, followed = (
         json.loads(repositories("fit", "org/m", "--json", "--context", 1024, *flags).stdout)
@@ -97,14 +163,15 @@ def test_the_server_fetches_and_converts_one_and_no_reply_changes(repositories, 
     (file := tmp_path / "pool.toml").write_text(
         '[models.plain]\nsource = "org/m"\ndraft_tokens = 0\n'
         '[models.dflash]\nsource = "org/m"\ndraft = "org/dflash"\ndraft_tokens = 3\n'
-        '[models.head]\nsource = "org/m"\ndraft = "org/m:mtp-m-Q8_0"\ndraft_tokens = 3\n'
+        '[models.head]\nsource = "org/m"\ndraft = "org/original:mtp"\ndraft_tokens = 3\n'
+        '[models.mlx]\nsource = "org/m-4bit"\ndraft = "org/m-4bit:mtp"\ndraft_tokens = 3\n'
     )
     flags = ("--config", file, "--context", 512, "--no-preload")
     variables = bare_machine(tmp_path) | {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": 0}
     with Server(*flags, home=tmp_path, **variables) as server:
         plain, *others = (
             server.create("hi", name, temperature=0, max_tokens=20)
-            for name in ("plain", "dflash", "head")
+            for name in ("plain", "dflash", "head", "mlx")
         )
     for reply in others:
         assert reply.choices[0].message == plain.choices[0].message
