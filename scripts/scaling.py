@@ -85,7 +85,8 @@ def run(case: Case, source: str, engine: str) -> list[float]:
             httpx2.Client(base_url=server.url, timeout=600, trust_env=False) as http,
         ):
             for name in models:
-                http.post(f"/admin/models/{name}/load").raise_for_status()
+                if (loaded := http.post(f"/admin/models/{name}/load")).is_error:
+                    sys.exit(loaded.text)
             return [measure(server, http, name, act) for name, act in case.acts(http)]
 
 

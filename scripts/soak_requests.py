@@ -42,7 +42,7 @@ def generation(number: int, random: Random, *, sees: bool) -> Question:
     text = f"the dog {random.randrange(_QUESTIONS)}"
     if random.random() < 0.02:
         # Long enough to be saved to disk, and more of them than the KV holds.
-        text = "".join(Random(random.randrange(_LONG_PROMPTS)).choices("bcfgkpvwxz", k=300))
+        text = "".join(Random(random.randrange(_LONG_PROMPTS)).choices("bcfgkpvwxz", k=270))
     picture = random.randrange(_PICTURES) if sees and random.random() < 0.15 else None
     files = [] if picture is None else [_picture(picture)]
     key, ollama = (text, picture), {"logprobs": True, "top_logprobs": 1}
