@@ -135,7 +135,7 @@ CASES = {
     "grammar": Case(_grammars),
     "saved": Case(_saved_prompt),
     "picture": Case(
-        _picture, {"source": "HuggingFaceTB/SmolVLM-256M-Instruct", "picture_tokens": 64}
+        _picture, {"source": "HuggingFaceTB/SmolVLM-256M-Instruct", "picture_tokens": 128}
     ),
     "embeddings": Case(
         _embeddings,
