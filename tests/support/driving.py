@@ -21,9 +21,11 @@ class Driver:
     ):
         self.backend = backend
         self.scheduler = Scheduler(
-            backend, parallel, checkpoint_bytes, draft_tokens, offload, drafter, self._keep
+            backend, parallel, checkpoint_bytes, draft_tokens, offload, drafter, self._exchange
         )
         self.requests = []
+        # What happens in the next interludes.
+        self.amid_step = []
         self.outputs = defaultdict(list)
         self._intake = Intake(tokenizer, backend.traits.kv_tokens)
         self._boundary = boundary
@@ -41,6 +43,11 @@ class Driver:
     def step(self, count=1):
         for _ in range(count):
             self._keep(self.scheduler.step())
+
+    def _exchange(self, outputs):
+        self._keep(outputs)
+        if self.amid_step:
+            self.amid_step.pop(0)()
 
     def _keep(self, outputs):
         for output in outputs:

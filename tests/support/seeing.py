@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+from PIL import ImageOps
 
 from tests.support.driving import Driver
 from tests.support.loading import engine, offload_for, spec
 from tests.support.tiny_vlms import as_picture
 from warmlm.store.card import read_card
 from warmlm_engines.protocol import Generation, Job, Sampling, Span
-from warmlm_engines.scheduler import scheduler
+from warmlm_engines.scheduler import pace
 from warmlm_engines.worker.intake import Intake
 from warmlm_engines.worker.sight import Sight
 
@@ -55,17 +56,23 @@ class SeeingDriver(Driver):
         self.drain()
         return job
 
-    def answer_beside_a_reply(self, parts, monkeypatch):
-        """That reply and this one, and the most tokens that the first got within one step."""
-        monkeypatch.setattr(scheduler, "_INTERLUDE_SECONDS", 0)
-        stream = self.ask(["<bos>the lazy dog"], 24)
-        self.step(2)
-        job, most = self.ask(parts), 0
-        while not self.scheduler.idle:
-            before = len(self.outputs[stream, 0])
+    def answer_amid_others(self, parts, monkeypatch):
+        """While its picture is encoded, a job comes and gets its tokens. Then another such picture
+        is cancelled as it is encoded, and asked for again. Returns the jobs that were answered."""
+        monkeypatch.setattr(pace, "_INTERLUDE_SECONDS", 0)
+        jobs = [self.ask(parts)]
+        self.amid_step.append(lambda: jobs.append(self.ask(["<bos>the lazy dog"], 2)))
+        while self.amid_step and not self.scheduler.idle:
             self.step()
-            most = max(most, len(self.outputs[stream, 0]) - before)
-        return (stream, job), most
+        assert self.finish(jobs[1])
+        self.drain()
+        parts = [part if isinstance(part, str) else ImageOps.flip(part) for part in parts]
+        cancelled = self.ask(parts)
+        self.amid_step.append(lambda: self.scheduler.cancel(cancelled))
+        self.amid_step.append(lambda: jobs.append(self.ask(parts)))
+        self.drain()
+        assert len(jobs) == 3 and not self.outputs[cancelled, 0]
+        return jobs
 
     def error(self, job, model):
         """How far the likeliest tokens' log-probabilities are from the model's, over the reply."""

@@ -13,6 +13,7 @@ from warmlm_engines.request import Request
 from warmlm_engines.sampling import Pick
 from warmlm_engines.scheduler.job_queue import JobQueue
 from warmlm_engines.scheduler.lora_turns import LoraTurns
+from warmlm_engines.scheduler.pace import Pace
 from warmlm_engines.speculative.draft_model import ModelDrafter
 from warmlm_engines.speculative.drafter import Drafter
 from warmlm_engines.speculative.planner import DraftPlanner
@@ -21,11 +22,6 @@ from warmlm_engines.speculative.planner import DraftPlanner
 _WORTH_SHARING = 16
 # Cells set aside for each request's next tokens, so that none is admitted only to be paused.
 _HEADROOM = 32
-# While any request decodes, a step prefills as much as takes about this long.
-_STEP_SECONDS = 0.3
-# Amid other work, such as encoding a tile or admitting requests, replies get a step this often.
-_INTERLUDE_SECONDS = 0.15
-_SMALLEST_CHUNK = 8
 # A reply with more than this to feed, after a pause, is prefilled like a prompt.
 _LONGEST_DECODE_RUN = 32
 
@@ -45,13 +41,13 @@ class Scheduler:
         draft_tokens: int | None,
         offload: Offload | None,
         drafter: Drafter | None = None,
-        send: Callable[[list[Output]], None] | None = None,
+        exchange: Callable[[list[Output]], None] | None = None,
     ) -> None:
-        """`send` takes the outputs that are made in the midst of a long step."""
+        """In the midst of a long step, `exchange` takes outputs, and may add and cancel jobs."""
         self._backend = backend
         self._traits = backend.traits
         self._encoder = backend if isinstance(backend, EncodingAhead) else None
-        self._send, self._silent_since = send, 0.0
+        self._exchange, self._interludes = exchange, 0
         self.cache = PrefixCache(backend, checkpoint_bytes, offload)
         self._offload = offload
         self._drafts = DraftPlanner(draft_tokens, drafter) if draft_tokens != 0 else None
@@ -59,7 +55,7 @@ class Scheduler:
         self._queue = JobQueue(parallel)
         self._entries: dict[Request, CachedSequence] = {}
         self._turns = LoraTurns()
-        self._chunk = _SMALLEST_CHUNK
+        self._pace = Pace()
 
     @property
     def idle(self) -> bool:
@@ -75,39 +71,45 @@ class Scheduler:
             self._pause(request)
 
     def step(self) -> list[Output]:
-        self._silent_since = time.perf_counter()
+        self._pace.begin_step()
         self._admit()
         while self._encode_tiles(runs := self._plan()):
             pass
         return self._run_step(runs, self._plan)
 
     def _encode_tiles(self, runs: dict[Request, Run]) -> bool:
-        """Replies get steps of their own meanwhile. True if any did, which outdates the plan."""
-        began = self._silent_since
-        if self._encoder and self._send and self._replying:
-            for run in runs.values():
-                if run.tile and not run.tile_offset and self._silent_since == began:
-                    self._encoder.encode_ahead(run, self._interlude)
-        return self._silent_since != began
+        """Text gets steps of its own meanwhile. True if it did, which outdates the plan."""
+        before = self._interludes
+        for run in runs.values():
+            if self._encoder and run.tile and not run.tile_offset and self._interludes == before:
+                self._encoder.encode_ahead(run, self._interlude)
+        return self._interludes != before
 
     def _interlude(self) -> None:
-        if self._send and self._replies_are_due():
-            plan = partial(self._plan, prompts=False)
-            self._send(self._run_step(plan(), plan))
-            self._silent_since = time.perf_counter()
+        if self._exchange and self._pace.is_due:
+            self._interludes += 1
+            self._admit()
+            plan = partial(self._plan, tiles=False)
+            self._exchange(self._run_step(plan(), plan))
+            self._pace.begin_step()
 
     def _run_step(
         self, runs: dict[Request, Run], plan: Callable[[], dict[Request, Run]]
     ) -> list[Output]:
+        was_due = self._pace.is_due
         while not self.cache.evict(sum(len(run.tokens) for run in runs.values())):
             self._pause(self._running()[-1])
             runs = plan()
+        if self._replying and self._pace.is_due and not was_due:
+            # Saving what was evicted has taken the prompts' time.
+            return self._run_step(plan(), plan)
         if not runs:
             return []
 
         started = time.perf_counter()
         fed = sum(len(run.tokens) for run in runs.values())
-        prefills = not all(request.has_picked and run.sampler for request, run in runs.items())
+        decoding = {request for request, run in runs.items() if request.has_picked and run.sampler}
+        prefills = len(decoding) < len(runs)
         # Beside a prompt, a pass is busy enough.
         drafts = None if prefills else self._drafts
         fallbacks = self._add_drafts(drafts, runs, fed) if drafts else {}
@@ -123,13 +125,14 @@ class Scheduler:
         if self._offload:
             self._offload.earn(seconds)
         if prefills:
-            self._chunk = max(_SMALLEST_CHUNK, int((fed + drafted) * _STEP_SECONDS / seconds))
+            depth = max(run.start for r, run in runs.items() if r not in decoding)
+            self._pace.observe(fed + drafted, depth, seconds)
         if drafts:
             drafts.observe(runs.values(), seconds)
         if self._draft_model and self._drafts:
             read = {request: len(entry.tokens) for request, entry in self._entries.items()}
             pays = partial(self._drafts.may_pay, self._draft_model, max(1, len(runs)))
-            self._draft_model.follow(read, max(fed, self._chunk), pays)
+            self._draft_model.follow(read, max(fed, self._pace.chunk), pays)
         return outputs
 
     def _add_drafts(
@@ -233,15 +236,12 @@ class Scheduler:
                 request.start(best.length, self._traits.vocabulary_size)
                 # Prompts have parted here once without a checkpoint to use, and may do so again.
                 _expect_fork(request, best.agreement, near=best.length)
-            if self._replies_are_due():
+            if self._replying and self._pace.is_due:
                 return
 
     @property
     def _replying(self) -> bool:
         return any(request.has_picked for request in self._entries)
-
-    def _replies_are_due(self) -> bool:
-        return self._replying and time.perf_counter() - self._silent_since > _INTERLUDE_SECONDS
 
     def _claimed(self) -> int:
         return sum(_claim(request, len(entry.tokens)) for request, entry in self._entries.items())
@@ -256,22 +256,22 @@ class Scheduler:
                 return True
         return False
 
-    def _plan(self, *, prompts: bool = True) -> dict[Request, Run]:
+    def _plan(self, *, tiles: bool = True) -> dict[Request, Run]:
         """Every reply gets its next tokens; prompts share the rest of the step, oldest first."""
-        running = [request for request in self._running() if prompts or self._decodes(request)]
+        running = [r for r in self._running() if tiles or not self._run(r, 1).tile]
         any_decodes = any(request.has_picked for request in running)
         if running and not self._traits.mixes_adapters:
             lora_set = self._turns.choose([request.lora_set for request in running])
             running = [request for request in running if request.lora_set == lora_set]
-        decoding = list(filter(self._decodes, running))
+        decoding = [r for r in running if r.has_picked and self._unfed(r) <= _LONGEST_DECODE_RUN]
         budget, runs = self._traits.step_tokens - len(decoding), {}
         for request in decoding:
             runs[request] = self._run(request, 1 + budget)
             budget -= len(runs[request].tokens) - 1
-        if any_decodes:
-            left = 1 - (time.perf_counter() - self._silent_since) / _STEP_SECONDS
-            budget = min(budget, max(_SMALLEST_CHUNK, round(self._chunk * left)))
         prefilling = [request for request in running if request not in runs]
+        if prefilling and (any_decodes or not tiles):
+            depth = max(len(self._entries[request].tokens) for request in prefilling)
+            budget = min(budget, self._pace.budget(depth))
         # The shortest prompt has half the step, so that it need not wait out a long one.
         shortest = min(prefilling, key=self._unfed, default=None)
         if shortest and shortest is not prefilling[0] and budget > 1:
@@ -282,9 +282,6 @@ class Scheduler:
                 runs[request] = self._run(request, budget)
                 budget -= len(runs[request].tokens)
         return runs
-
-    def _decodes(self, request: Request) -> bool:
-        return request.has_picked and self._unfed(request) <= _LONGEST_DECODE_RUN
 
     def _unfed(self, request: Request) -> int:
         return len(request.tokens) - len(self._entries[request].tokens)

@@ -23,6 +23,7 @@ from warmlm_engines.protocol import (
     LoadError,
     ModelSpec,
     Opened,
+    Output,
     Recipe,
     Step,
     Tokenize,
@@ -80,6 +81,12 @@ class GeneratorWorker:
         except PictureError as error:
             loaded = Loaded(str(error))
         spec, offload = self._spec, self._offload(backend)
+
+        def exchange(outputs: list[Output]) -> None:
+            self._pipe.send(Step(tuple(outputs)))
+            while not self._inbox.empty():
+                self._take(self._inbox.get(), scheduler, backend)
+
         scheduler = Scheduler(
             backend,
             spec.parallel,
@@ -87,7 +94,7 @@ class GeneratorWorker:
             spec.draft_tokens,
             offload,
             self._drafter(backend),
-            lambda outputs: self._pipe.send(Step(tuple(outputs))),
+            exchange,
         )
         # Last, so that it covers the stamps under which prompts and pictures will be saved.
         check_wanted()

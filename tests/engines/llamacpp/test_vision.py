@@ -107,10 +107,9 @@ def test_pictures_beside_text_and_a_follow_up_and_after_a_restart(models, wanted
 
 
 @pytest.mark.parametrize("name", SIZES)
-def test_a_reply_goes_on_while_a_picture_is_encoded(models, wanted, name, monkeypatch):
+def test_jobs_come_and_go_while_a_picture_is_encoded(models, wanted, name, monkeypatch):
     driver = drive(wanted(name))
-    jobs, most = driver.answer_beside_a_reply(question(name), monkeypatch)
-    assert most > 2
+    jobs = driver.answer_amid_others(question(name), monkeypatch)
     assert max(driver.error(job, models[name]) for job in jobs) < TOLERANCE
 
 

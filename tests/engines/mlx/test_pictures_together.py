@@ -56,10 +56,10 @@ def test_pictures_share_a_batch_with_text_and_are_encoded_once(name, vlm, home, 
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_a_reply_goes_on_while_a_picture_is_encoded(name, vlm, home, encoded, monkeypatch):
+def test_jobs_come_and_go_while_a_picture_is_encoded(name, vlm, home, encoded, monkeypatch):
     driver = SeeingDriver(seeing_spec(vlm(name).folder, home))
-    jobs, most = driver.answer_beside_a_reply(["a ", WIDE, " fox"], monkeypatch)
-    assert most > 2 and encoded == [70]
+    jobs = driver.answer_amid_others(["a ", WIDE, " fox"], monkeypatch)
+    assert encoded == [70, 70]
     assert all(driver.error(job, vlm(name)) < CLOSE for job in jobs)
 
 
