@@ -126,6 +126,7 @@ class ModelSettings(_Table):
     format: str | None = None
     context: Tokens | None = None
     parallel: int | None = Field(None, ge=1, le=128)
+    idle_sequences: int | None = Field(None, ge=0, le=128)
     kv_tokens: Tokens | None = None
     queue: int = Field(128, ge=0)
     quantize: Quantization | None = None

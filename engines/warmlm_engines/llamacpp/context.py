@@ -23,6 +23,7 @@ def context_params(spec: ModelSpec) -> llama_cpp.llama_context_params:
     params.flash_attn_type = _FLASH_ATTENTION[spec.placement.flash_attention]
     params.n_threads = params.n_threads_batch = spec.placement.threads or usable_cores()
     params.type_k, params.type_v = _KV_TYPES[spec.kv_format.keys], _KV_TYPES[spec.kv_format.values]
-    params.kv_unified = True
+    # Attention then need not look its cells up, for which CUDA has only a slower kernel.
+    params.kv_unified = spec.slots > 1
     params.swa_full = False
     return params

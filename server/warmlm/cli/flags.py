@@ -44,6 +44,7 @@ LOADING_FLAGS = _table(
     context=(int, "The longest request, in tokens."),
     parallel=(int, "Replies made at once. Default: 8, or fewer to keep the context."),
     kv_tokens=(int, "The KV capacity that they share."),
+    idle_sequences=(int, "Cached prompts that stay in it. Default: up to 24."),
     quantize=(str, "none, q8, q4 or fp8."),
     kv_cache=(str, "f16 (default), q8, q4, turbo3.5 or turbo2.5."),
     threads=(int, "CPU threads for llama.cpp."),

@@ -14,6 +14,7 @@ _PLAIN = {
     *("threads", "batch_tokens", "flash_attention", "device", "gpu_layers", "mmap", "mlock"),
     *("experts", "draft_tokens", "picture_tokens", "prefix_cache_ram", "aliases", "preload"),
     *("pinned", "idle_timeout", "stall_timeout", "default_adapter", "fuse", "expert_cache"),
+    "idle_sequences",
 }
 
 

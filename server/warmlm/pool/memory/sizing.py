@@ -111,11 +111,12 @@ class _Sizer:
         """What the settings state is in both. The cache always keeps its newest checkpoint."""
         parallel, step = self.settings.parallel, self.settings.batch_tokens
         idle = _IDLE_SLOTS if self.estimator.card.footprint.rewinds else _COSTLY_IDLE_SLOTS
+        stated = self.settings.idle_sequences
         usual_step = step or step_tokens(self.estimator, parallel or USUAL_PARALLEL)
         least_step = step or min(usual_step, max(_SHORTEST_STEP, 2 * (parallel or 1)))
         return (
-            _Layout(parallel or 1, 0, least_step, 1),
-            _Layout(parallel or USUAL_PARALLEL, idle, usual_step, 2),
+            _Layout(parallel or 1, stated or 0, least_step, 1),
+            _Layout(parallel or USUAL_PARALLEL, idle if stated is None else stated, usual_step, 2),
         )
 
     def _sizes(self, layout: _Layout, tokens: int) -> Sizes:

@@ -45,6 +45,13 @@ def test_the_default_context_is_the_models_own_up_to_64k():
     assert sizes(100) == (65_536, 65_536)
 
 
+@pytest.mark.parametrize("room", [6, 100])
+@pytest.mark.parametrize("idle", [0, 40])
+def test_a_stated_number_of_idle_sequences_is_kept(room, idle):
+    settings = ModelSettings(source="x", parallel=2, idle_sequences=idle)
+    assert choose_sizes(estimator(), settings, room * GB, alone=True).slots == 2 + idle
+
+
 def test_past_32k_kv_takes_half_of_what_is_left_or_a_quarter_beside_other_models():
     assert sizes(16)[0] == pytest.approx(47_500, rel=0.05)
     assert sizes(24, alone=False)[0] == pytest.approx(39_500, rel=0.05)
