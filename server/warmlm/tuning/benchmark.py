@@ -91,6 +91,8 @@ def _measure(server: TargetClient, workload: Workload, seed: float) -> tuple[flo
     if workload.restarts:
         server.stream(bodies[0])
         server.restart()
+    if workload.is_read:
+        server.stream(bodies[0] | {"max_tokens": 1})
     if workload.follows_up:
         server.stream(bodies[0])
         bodies = list(map(followed_up, bodies))

@@ -28,6 +28,10 @@ _TICKET = {
     "refund_requested": {"type": "boolean"},
     "summary": {"type": "string", "maxLength": 40},
 }
+_TOOL = {
+    "type": "function",
+    "function": {"name": "file_ticket", "parameters": {"type": "object", "properties": _TICKET}},
+}
 _EDIT = """\
 {0}: in this code, rename the variable `result` to `output`. Reply with the whole code.
 
@@ -76,18 +80,23 @@ class Workload:
     interruption_tokens: int = 0
     # Whether the request has been answered once, and now has a further question.
     follows_up: bool = False
+    # Whether the server has read the prompt already, so that only decoding is timed.
+    is_read: bool = False
+    # How many of the streams are offered a tool.
+    with_tools: int = 0
 
     def bodies(self, random: Random) -> list[Body]:
         shared = " ".join(random.choices(_WORDS, k=self.shared_tokens))
         system = [{"role": "system", "content": shared}] if shared else []
         bodies = []
-        for _ in range(self.streams):
+        for stream in range(self.streams):
             text, own = self._task(random.sample(_WORDS, 4))
             is_text = self.task != "picture"
             parts = text if is_text else [_picture(random), {"type": "text", "text": text}]
             messages = [*system, {"role": "user", "content": parts}]
             common = {"messages": messages, "max_tokens": self.reply_tokens, **_SAMPLING}
-            bodies.append(common | own | dict(self.options))
+            tools = {"tools": [_TOOL]} if stream < self.with_tools else {}
+            bodies.append(common | own | tools | dict(self.options))
         return bodies
 
     def _task(self, words: list[str]) -> tuple[str, Body]:
@@ -123,8 +132,10 @@ WORKLOADS: Mapping[str, Workload] = MappingProxyType(
     {
         "one-stream": Workload(1, 128),
         "eight-streams": Workload(8, 128),
+        "eight-streams-one-tool": Workload(8, 128, with_tools=1),
         "32-streams": Workload(32, 128),
         "32-streams-no-top-k": Workload(32, 128, options=(("top_k", 0), ("top_p", 1))),
+        "long-conversation": Workload(1, 256, shared_tokens=6000, is_read=True),
         "prefill": Workload(1, 1, shared_tokens=2000, counts="prompt tokens"),
         "schema": Workload(1, 256, "ticket", counts="objects"),
         # A token has a probability only if it has been through a pass of its own.
