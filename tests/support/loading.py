@@ -65,7 +65,7 @@ class _WithGpu:
         return getattr(self._library, name)
 
     def gpus(self, device):
-        return self._library.gpus(device) or [Gpu(0, "pretended", "", 0, 0, False)]
+        return self._library.gpus(device) or [Gpu(0, "CUDA0", "pretended", 0, 0, False)]
 
 
 def as_on_a_gpu():

@@ -22,6 +22,7 @@ from warmlm_engines.llamacpp.defects import check_servable
 from warmlm_engines.llamacpp.followers.opening import open_follower
 from warmlm_engines.llamacpp.library import Library
 from warmlm_engines.llamacpp.passes import Passes
+from warmlm_engines.llamacpp.shortlister import Shortlister, is_worth_listing
 from warmlm_engines.llamacpp.state_files import load_sequence, save_sequence
 from warmlm_engines.llamacpp.timing import Timer
 from warmlm_engines.llamacpp.vision.positions import Positions
@@ -44,6 +45,8 @@ _WHOLE, _PARTIAL = 0, llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 _PICKING_THREADS = 4
 # So many steps without a draft make it likely that the next has none.
 _PLAIN_STEPS = 3
+# Under a grammar, it takes so many to show that the text is free, and no short value between keys.
+_PLAIN_MASKED_STEPS = 16
 
 _log = logging.getLogger(__name__)
 
@@ -62,7 +65,7 @@ class LlamaCppBackend:
         self._adapters: dict[str, Any] = {}
         self._lora_set: LoraSet = ()
         slots, kv_tokens, step_tokens = spec.slots, spec.kv_tokens, spec.step_tokens
-        on_gpu = bool(library.gpus(spec.placement.device))
+        on_gpu = bool(gpus := library.gpus(spec.placement.device))
         window = llama_cpp.llama_model_n_swa(model)
         recurs = llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model)
         flash_attention = spec.placement.flash_attention
@@ -110,7 +113,8 @@ class LlamaCppBackend:
         self.looks_ahead = all_on_gpu and self.can_look_ahead
         snapshots = llama_cpp.llama_n_rs_seq(context)
         threads = min(_PICKING_THREADS, usable_cores()) if all_on_gpu else 1
-        self._passes = Passes(context, self._positions, step_tokens, width, threads)
+        shortlister = Shortlister(context) if all_on_gpu and is_worth_listing(gpus, width) else None
+        self._passes = Passes(context, self._positions, step_tokens, width, threads, shortlister)
         # LongRoPE rotates keys by one table or another, depending on the size of the context.
         rotation = params.n_ctx if "rope_factors_long.weight" in spec.weights.tensors else None
         self.traits = Traits(
@@ -265,11 +269,12 @@ class LlamaCppBackend:
             raise self._failure("find free KV cells" if code == 1 else f"decode (code {code})")
 
     def _look_ahead(self, runs: Sequence[Run], picks: Mapping[int, Pick]) -> None:
-        """Feed the picks before they are asked for, unless a draft or a grammar may add to them."""
-        self._plain_steps = 0 if any(run.draft for run in runs) else self._plain_steps + 1
-        if self._plain_steps >= _PLAIN_STEPS and all(
-            r.sampler and r.sampler.allowed is None and picks[r.slot].token != NO_TOKEN
-            for r in runs
+        """Feed the picks before they are asked for, unless drafts or grammars add to them."""
+        masked = [run for run in runs if run.sampler and run.sampler.allowed is not None]
+        adds = any(run.draft for run in runs) or any(len(run.tokens) > 1 for run in masked)
+        self._plain_steps = 0 if adds else self._plain_steps + 1
+        if self._plain_steps >= (_PLAIN_MASKED_STEPS if masked else _PLAIN_STEPS) and all(
+            r.sampler and picks[r.slot].token != NO_TOKEN for r in runs
         ):
             self._ahead = {
                 r.slot: Run(

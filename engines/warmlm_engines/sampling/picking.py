@@ -17,10 +17,8 @@ import numpy as np
 
 from warmlm_engines.protocol import Sampling
 from warmlm_engines.sampling import NO_TOKEN, Floats, Pick, Sampler
+from warmlm_engines.sampling.shortlists import Ranked, Shortlists
 from warmlm_engines.sampling.untempered import pick_untempered
-
-# Scores with their tokens, best first.
-_Ranked = list[tuple[float, int]]
 
 _GROUP_SIZE = 32
 # How many of the best tokens are tried first when there is no top-k.
@@ -30,11 +28,22 @@ _LONGEST_HEAD = 256
 _BLOCK = 512
 
 
-def pick_rows(rows: Floats, samplers: Sequence[Sampler]) -> list[Pick]:
-    """A token from each row of logits, which are overwritten."""
+def pick_rows(
+    rows: Floats, samplers: Sequence[Sampler], shortlists: Shortlists | None = None
+) -> list[Pick]:
+    """A token from each row of logits, which are overwritten.
+
+    `shortlists` change no pick, but every sampler must then be one that `fits_shortlist`.
+    """
+    candidates = shortlists.over(rows) if shortlists else None
     logprobs = list(map(_prepare, rows, samplers))
     counts = [_head_size(sampler, rows.shape[1]) for sampler in samplers]
-    rankings, maxima = _rank(rows, max(counts))
+    if candidates:
+        # Each token is then a group of its own.
+        listed, maxima = enumerate(candidates.rank(rows, counts)), rows
+        rankings = [ranked or _rank(rows[n : n + 1], counts[n])[0][0] for n, ranked in listed]
+    else:
+        rankings, maxima = _rank(rows, max(counts))
     picks = []
     for row, (sampler, count, ranked) in enumerate(zip(samplers, counts, rankings, strict=True)):
         best, token = ranked[0]
@@ -57,7 +66,7 @@ def _head_size(sampler: Sampler, width: int) -> int:
     return 1 if sampler.greedy else min(top_k if 0 < top_k <= _LONGEST_HEAD else _HEAD, width)
 
 
-def _rank(rows: Floats, count: int) -> tuple[list[_Ranked], Floats]:
+def _rank(rows: Floats, count: int) -> tuple[list[Ranked], Floats]:
     """Each row's best tokens, and its groups' maxima."""
     height, width = rows.shape
     groups, starts = width // _GROUP_SIZE, np.arange(0, rows.size, width)[:, None]
@@ -82,7 +91,7 @@ def _rank(rows: Floats, count: int) -> tuple[list[_Ranked], Floats]:
 class _Head:
     """The best tokens. The first weighs 1, which makes min-p a plain threshold."""
 
-    def __init__(self, ranked: _Ranked, sampler: Sampler) -> None:
+    def __init__(self, ranked: Ranked, sampler: Sampler) -> None:
         self._ranked, self._options, self._draw = ranked, sampler.options, sampler.draw()
         best, temperature = ranked[0][0], sampler.options.temperature
         self._weights = [math.exp((score - best) / temperature) for score, _ in ranked]
