@@ -6,6 +6,7 @@ python scripts/drafts.py MODEL DRAFT TOKENS DEPTH,DEPTH... [FLAGS FOR SERVE]
 import sys
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from typing import Any
 
 import httpx2
 from serving import serving
@@ -15,7 +16,19 @@ PROMPTS = [
     "Explain why the sky is blue.",
     "Write a short story about a lighthouse.",
     "List the steps to bake bread.",
+    "Write an SQL query that finds each customer's latest order.",
+    "What are the differences between a virus and a bacterium?",
+    "Write an email that asks a colleague to move a meeting.",
+    "Give me some advice on learning the piano.",
 ]
+
+
+def ask(url: str, prompt: str, tokens: int) -> Any:
+    messages = [{"role": "user", "content": prompt}]
+    body = {"messages": messages, "temperature": 0, "max_tokens": tokens}
+    return httpx2.post(
+        f"{url}/v1/chat/completions", json=body, timeout=None, trust_env=False
+    ).json()
 
 
 def main(model: str, draft: str, tokens: int, depths: list[str], flags: list[str]) -> None:
@@ -28,14 +41,10 @@ def main(model: str, draft: str, tokens: int, depths: list[str], flags: list[str
             for way, own in ways.items()
         }
         for url in urls.values():
-            httpx2.post(f"{url}/admin/models/default/load", timeout=None, trust_env=False)
+            ask(url, "Describe a city by the sea.", min(tokens, 32))
         for prompt in PROMPTS:
-            messages = [{"role": "user", "content": prompt}]
-            body = {"messages": messages, "temperature": 0, "max_tokens": tokens}
             for way, url in urls.items():
-                reply = httpx2.post(
-                    f"{url}/v1/chat/completions", json=body, timeout=None, trust_env=False
-                ).json()
+                reply = ask(url, prompt, tokens)
                 text, timings = reply["choices"][0]["message"]["content"], reply["timings"]
                 made = reply["usage"]["completion_tokens"] - 1
                 seconds = made / timings["decode_tokens_per_second"]
@@ -44,6 +53,7 @@ def main(model: str, draft: str, tokens: int, depths: list[str], flags: list[str
     for way, total in totals.items():
         print(
             f"{way}: {total['made'] / total['seconds']:.1f} tokens/s, "
+            f"{total['made'] / (total['made'] - total['accepted_tokens']):.2f} tokens a pass, "
             f"{total['accepted_tokens']} of {total['drafted_tokens']} drafted tokens accepted, "
             f"{total['same']:d} of {len(PROMPTS)} replies the same"
         )

@@ -43,7 +43,7 @@ from warmlm_engines.sampling import NO_TOKEN, Pick
 _WHOLE, _PARTIAL = 0, llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 # Beside a GPU the cores are free to share the pass over the logits.
 _PICKING_THREADS = 4
-# So many steps without a draft make it likely that the next has none.
+# So many steps of one token for each run make it likely that the next is another.
 _PLAIN_STEPS = 3
 # Under a grammar, it takes so many to show that the text is free, and no short value between keys.
 _PLAIN_MASKED_STEPS = 16
@@ -269,10 +269,13 @@ class LlamaCppBackend:
             raise self._failure("find free KV cells" if code == 1 else f"decode (code {code})")
 
     def _look_ahead(self, runs: Sequence[Run], picks: Mapping[int, Pick]) -> None:
-        """Feed the picks before they are asked for, unless drafts or grammars add to them."""
-        masked = [run for run in runs if run.sampler and run.sampler.allowed is not None]
-        adds = any(run.draft for run in runs) or any(len(run.tokens) > 1 for run in masked)
-        self._plain_steps = 0 if adds else self._plain_steps + 1
+        """Feed the picks before they are asked for, unless the next step may well have more.
+
+        That is a draft, what a grammar forces, or the prompts of requests that come together.
+        """
+        masked = any(run.sampler and run.sampler.allowed is not None for run in runs)
+        is_plain = all(len(run.tokens) == 1 and not run.draft for run in runs)
+        self._plain_steps = self._plain_steps + 1 if is_plain else 0
         if self._plain_steps >= (_PLAIN_MASKED_STEPS if masked else _PLAIN_STEPS) and all(
             r.sampler and picks[r.slot].token != NO_TOKEN for r in runs
         ):
