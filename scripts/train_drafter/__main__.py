@@ -29,7 +29,6 @@ WRITING_SHARE = 0.4
 BATCHES_PER_READING = 8
 
 
-@torch.no_grad()
 def read(model: PreTrainedModel, tokens: Tensor, layers: list[int]) -> tuple[Tensor, Tensor]:
     """The inputs of those layers side by side, and the state from which logits are made."""
     output = model.model(tokens, output_hidden_states=True, use_cache=False)
@@ -42,8 +41,7 @@ def batches(
     while True:
         order = torch.randperm(len(text.tokens), device=model.device)
         for rows in order.split(size * BATCHES_PER_READING):
-            whole = (text.tokens[rows], text.in_reply[rows])
-            whole += read(model, whole[0], layers)
+            whole = (tokens := text.tokens[rows]), text.in_reply[rows], *read(model, tokens, layers)
             yield from zip(*(part.split(size) for part in whole), strict=True)
 
 
@@ -74,7 +72,7 @@ def train(
                 losses.append(DECAY**ahead * (each * counts.flatten()).mean())
                 if step % 200 == 0:
                     agreement.append((logits.argmax(-1) == goal.argmax(-1))[counts].float().mean())
-        sum(losses).backward()
+        torch.stack(losses).sum().backward()
         torch.nn.utils.clip_grad_norm_(drafter.parameters(), 1)
         for optimizer in optimizers:
             rate = LEARNING_RATE * min(1, (step + 1) / 50, (1 - progress) / 0.7)

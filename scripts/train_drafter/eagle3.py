@@ -22,7 +22,7 @@ def _rotate(heads: Tensor, first: int) -> Tensor:
     return torch.cat([low * cos - high * sin, high * cos + low * sin], -1).to(heads.dtype)
 
 
-class Eagle3(nn.Module):
+class Eagle3(nn.Module):  # type: ignore[misc]
     def __init__(self, model: PretrainedConfig, drafted: Tensor) -> None:
         super().__init__()
         width, count = model.hidden_size, model.num_hidden_layers
@@ -61,10 +61,9 @@ class Eagle3(nn.Module):
         self.norm = nn.RMSNorm(width, EPSILON)
         self.lm_head = nn.Linear(width, len(drafted), bias=False)
 
-    @torch.no_grad()
     def start_from(self, model: PreTrainedModel, states: Tensor) -> None:
         """A model's channels differ in size a thousandfold, so `fc` learns on levelled ones."""
-        self.lm_head.weight.copy_(model.lm_head.weight[self.drafted])
+        self.lm_head.weight.data.copy_(model.lm_head.weight[self.drafted])
         self._levels = 1 / states.float().abs().flatten(0, 1).median(0).values.clamp(min=1e-3)
 
     def forward(self, states: Tensor, words: Tensor, depth: int) -> Iterator[Tensor]:

@@ -3,6 +3,7 @@
 import re
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -33,14 +34,16 @@ class LockstepAttention:
         self.position, self._length = 0, length
         self._caches: dict[int, Tensor] = {}
 
-    def __call__(self, layer, queries, keys, values, _mask, scaling=None, **_):
+    def __call__(
+        self, layer: Any, queries: Tensor, keys: Tensor, values: Tensor, _mask: None, **options: Any
+    ) -> tuple[Tensor, None]:
         rows, heads, _, size = keys.shape
         if layer.layer_idx not in self._caches:
             self._caches[layer.layer_idx] = keys.new_empty(2, rows, heads, self._length, size)
         cache = self._caches[layer.layer_idx][:, :, :, : self.position + 1]
         cache[0, :, :, -1:], cache[1, :, :, -1:] = keys, values
         grouped = queries.reshape(rows, heads, -1, size)
-        attended = scaled_dot_product_attention(grouped, *cache, scale=scaling)
+        attended = scaled_dot_product_attention(grouped, *cache, scale=options.get("scaling"))
         return attended.reshape(rows, 1, -1, size), None
 
     def release(self) -> None:
@@ -57,7 +60,7 @@ def converse(
     attention, usual = LockstepAttention(shape[1]), model.config._attn_implementation
     AttentionInterface.register("lockstep", attention)
     model.config._attn_implementation = "lockstep"
-    written, end = [], time.monotonic() + seconds
+    written, end = list[tuple[Tensor, Tensor]](), time.monotonic() + seconds
     while not written or time.monotonic() < end:
         written.append(_write(model, tokenizer, attention, shape))
         print(repr(tokenizer.decode(written[-1][0][0])[:500]), flush=True)
@@ -75,7 +78,6 @@ def _script(tokenizer: PreTrainedTokenizerBase) -> list[int]:
     return [*opening, OPENER, QUESTION, *to_reply, REPLY, *to_question]
 
 
-@torch.no_grad()
 def _write(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
