@@ -77,6 +77,18 @@ def test_so_are_those_of_an_assistant_and_a_head_in_safetensors(
     assert differences(drafts, kind, name) <= 1
 
 
+@pytest.mark.parametrize("kind", ["eagle3", "mtp"])
+def test_plain_steps_and_cuts_that_it_has_yet_to_take_in_change_no_draft(followed, kind):
+    backend = followed(kind, "qwen3_5")
+    for start in range(PROMPT):
+        feed(backend, 0, start, TEXT[start : start + 1])
+    checkpoint = backend.checkpoint(0)
+    feed(backend, 0, PROMPT, [5, 6, 7])
+    feed(backend, 0, PROMPT + 3, [8])
+    backend.truncate(0, PROMPT, checkpoint)
+    assert differences(drafts_along(backend, [0], PROMPT)[0], kind, "qwen3_5") <= 1
+
+
 def test_a_saved_sequence_opens_with_any_drafter_or_none(followed, published, home, tmp_path):
     plain = load("llamacpp", published("llamacpp", "qwen3_5"), home)
     backends = [plain, followed("dflash", "qwen3_5"), followed("eagle3", "qwen3_5")]

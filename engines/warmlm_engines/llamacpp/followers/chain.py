@@ -7,6 +7,7 @@ position, which can spoil a draft but never a reply.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import llama_cpp
@@ -17,6 +18,9 @@ from warmlm_engines.llamacpp.followers.base import Following
 from warmlm_engines.llamacpp.followers.context import FollowerContext, Rows
 from warmlm_engines.llamacpp.followers.tap import Tap
 from warmlm_engines.sampling import Floats
+
+# In tokens, and less than a pass of EAGLE-3 can take.
+_LONGEST_BACKLOG = 64
 
 
 class HeadFollowing(Following):
@@ -29,21 +33,21 @@ class HeadFollowing(Following):
         llama_cpp.llama_set_embeddings_nextn(context.handle, True, True)
         # By slot and position: the model's states where the sequence may end after this step.
         self._states = defaultdict[int, dict[int, Floats]](dict)
+        # Runs that it has yet to take in, each with the model's states as the tap gave them.
+        self._backlog: list[tuple[Run, Floats]] = []
 
     def follow(self, runs: Sequence[Run]) -> None:
-        states = self._read(sum(len(run.tokens) + len(run.draft) for run in runs))
-        slots, positions, tokens, earlier = list[int](), list[int](), list[int](), list[Floats]()
+        """A short pass costs as much as a long one, so these wait for more, or for a draft."""
+        states = self._tap.read(sum(len(run.tokens) + len(run.draft) for run in runs))
         for run in runs:
-            fed = [*run.tokens, *run.draft]
-            own, states, skipped = states[: len(fed)], states[len(fed) :], run.start < self._FIRST
-            slots += [run.slot] * (len(fed) - skipped)
-            positions += range(run.start + skipped, run.start + len(fed))
-            tokens += fed[skipped:]
-            earlier += [own[:-1]] if skipped else [self._before(run)[None], own[:-1]]
-            self._keep(run, own[len(run.tokens) - 1 :])
-        self._context.feed(Rows(slots, positions, tokens, np.concatenate(earlier)))
+            count = len(run.tokens) + len(run.draft)
+            self._backlog.append((replace(run), states[:count]))
+            states = states[count:]
+        if sum(len(states) for _, states in self._backlog) >= _LONGEST_BACKLOG:
+            self._catch_up()
 
     def draft(self, depths: Sequence[tuple[Run, int]]) -> list[list[int]]:
+        unfed = self._take_backlog()
         drafts = {run.slot: [run.tokens[0]] for run, _ in depths}
         states = {run.slot: self._before(run) for run, _ in depths}
         for step in range(max(depth for _, depth in depths)):
@@ -51,35 +55,76 @@ class HeadFollowing(Following):
             slots = [run.slot for run in going]
             positions = [run.start + step * self._STRIDE for run in going]
             tokens, before = [drafts[s][-1] for s in slots], np.stack([states[s] for s in slots])
-            picks = self._context.predict(Rows(slots, positions, tokens, before))
-            states = dict(zip(slots, self._context.states(len(slots)), strict=True))
-            for slot, pick in zip(slots, picks, strict=True):
+            rows = Rows(slots, positions, tokens, before)
+            if unfed and not step:
+                rows = self._after(unfed, rows)
+            picks, own = self._context.predict(rows), slice(-len(slots), None)
+            states = dict(zip(slots, self._context.states(len(rows))[own], strict=True))
+            for slot, pick in zip(slots, picks[own], strict=True):
                 drafts[slot].append(pick)
         for run, _ in depths:
             self._context.truncate(run.slot, run.start)
         return [draft[1:] for draft in drafts.values()]
 
     def copy(self, source: int, target: int, length: int) -> None:
+        self._catch_up()
         super().copy(source, target, length)
         self._states[target] = self._within(source, length)
 
     def truncate(self, slot: int, length: int) -> None:
         super().truncate(slot, length)
         self._states[slot] = self._within(slot, length)
+        self._backlog = [
+            _cut(run, states, length) if run.slot == slot else (run, states)
+            for run, states in self._backlog
+            if run.slot != slot or run.start < length
+        ]
+
+    def state_size(self, slot: int) -> int:
+        self._catch_up()
+        return super().state_size(slot)
 
     def dump(self, slot: int) -> list[bytes | bytearray]:
+        self._catch_up()
         states = self._states[slot]
         places, rows = np.array(list(states), "<i4"), np.array(list(states.values()), "<f4")
         return [*super().dump(slot), places.tobytes(), rows.tobytes()]
 
     def restore(self, slot: int, parts: Sequence[memoryview]) -> bool:
+        self.truncate(slot, 0)
         if is_own := super().restore(slot, parts):
             rows = np.frombuffer(parts[3], "<f4").reshape(-1, self._context.width)
             self._states[slot] = dict(zip(np.frombuffer(parts[2], "<i4"), rows, strict=True))
         return is_own
 
-    def _read(self, count: int) -> Floats:
-        return self._tap.read(count)
+    def _catch_up(self) -> None:
+        if rows := self._take_backlog():
+            self._context.feed(rows)
+
+    def _take_backlog(self) -> Rows | None:
+        """What has to be fed before anything else is."""
+        if not self._backlog:
+            return None
+        backlog, self._backlog = self._backlog, []
+        states = self._encode(np.concatenate([states for _, states in backlog]))
+        slots, positions, tokens, earlier = list[int](), list[int](), list[int](), list[Floats]()
+        for run, _ in backlog:
+            fed = [*run.tokens, *run.draft]
+            own, states, skipped = states[: len(fed)], states[len(fed) :], run.start < self._FIRST
+            slots += [run.slot] * (len(fed) - skipped)
+            positions += range(run.start + skipped, run.start + len(fed))
+            tokens += fed[skipped:]
+            earlier += [own[:-1]] if skipped else [self._before(run)[None], own[:-1]]
+            self._keep(run, own[len(run.tokens) - 1 :])
+        return Rows(slots, positions, tokens, np.concatenate(earlier))
+
+    def _after(self, unfed: Rows, rows: Rows) -> Rows:
+        """A pass that ends with `rows`, and by whose end `unfed` has been fed."""
+        self._context.feed(unfed)
+        return rows
+
+    def _encode(self, states: Floats) -> Floats:
+        return states
 
     def _keep(self, run: Run, states: Floats) -> None:
         """Those of the run's last token and its draft. A step may also be taken back whole."""
@@ -95,13 +140,24 @@ class HeadFollowing(Following):
         return np.zeros(self._context.width, np.float32) if state is None else state
 
 
+def _cut(run: Run, states: Floats, length: int) -> tuple[Run, Floats]:
+    kept = length - run.start
+    draft = run.draft[: max(0, kept - len(run.tokens))]
+    return replace(run, tokens=run.tokens[:kept], draft=draft), states[:kept]
+
+
 class EagleFollowing(HeadFollowing):
     """It was trained with each position one lower, which rotary attention cannot tell."""
 
     _FIRST = 1
 
-    def _read(self, count: int) -> Floats:
-        return self._context.encode(self._tap.read(count))
+    def _after(self, unfed: Rows, rows: Rows) -> Rows:
+        """Its graph makes logits for every row anyway, so one pass does for both."""
+        fits = len(unfed) + len(rows) <= _LONGEST_BACKLOG
+        return unfed + rows if fits else super()._after(unfed, rows)
+
+    def _encode(self, states: Floats) -> Floats:
+        return self._context.encode(states)
 
 
 class AssistantFollowing(HeadFollowing):
@@ -111,7 +167,7 @@ class AssistantFollowing(HeadFollowing):
 
     def follow(self, runs: Sequence[Run]) -> None:
         if picking := [run for run in runs if run.sampler]:
-            states = self._read(sum(1 + len(run.draft) for run in picking))
+            states = self._tap.read(sum(1 + len(run.draft) for run in picking))
             for run in picking:
                 self._keep(run, states[: 1 + len(run.draft)])
                 states = states[1 + len(run.draft) :]
