@@ -79,7 +79,7 @@ class Passes:
         short = [row for row, own in samplers.items() if fits_shortlist(own)] if lister else []
         logits = self._logits()
         if lister and short and not self._shortlists:
-            self._shortlists = lister.read(self._rows)
+            self._shortlists = lister.read(logits)
         lists = self._shortlists
         picks = _pick_neighbours(logits, samplers, short, lists) if lists else {}
         rest = {row: own for row, own in samplers.items() if row not in picks}

@@ -15,6 +15,7 @@ import llama_cpp
 import numpy as np
 
 from warmlm_engines.llamacpp.library import Gpu
+from warmlm_engines.sampling import Floats
 from warmlm_engines.sampling.shortlists import LENGTH, Shortlists
 
 _NO_SEQUENCE = -1
@@ -66,12 +67,16 @@ class Shortlister:
         llama_cpp.llama_sampler_chain_add(chain, own)
         llama_cpp.llama_set_sampler(context, _NO_SEQUENCE, chain)
 
-    def read(self, rows: int) -> Shortlists | None:
+    def read(self, logits: Floats) -> Shortlists | None:
         """For the last pass, which has ended. None if it was split, and its rows with it."""
-        if self._rows != rows:
+        if (rows := len(logits)) != self._rows:
             return None
-        tokens, scores = np.empty((rows, LENGTH), np.int32), np.empty((rows, LENGTH), np.float32)
+        tokens = np.empty((rows, LENGTH), np.int32)
         _download(self._tokens, tokens.ctypes.data, 0, tokens.nbytes)
+        if rows == 1:
+            # The scores only serve to tell rows apart, and the GPU idles during a download.
+            return Shortlists(tokens, logits.take(tokens))
+        scores = np.empty((rows, LENGTH), np.float32)
         _download(self._scores, scores.ctypes.data, 0, scores.nbytes)
         return Shortlists(tokens, scores)
 
