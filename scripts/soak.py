@@ -15,6 +15,7 @@ import sys
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -129,35 +130,45 @@ class Soak:
         return outcome
 
     async def _change(self, http: httpx2.AsyncClient, number: int) -> None:
-        name, replies = _turn_of(number), []
+        name, send = _turn_of(number), partial(self._administer, http)
         match number % TURN // CHANGE:
             case 0 | 5:
-                body = {"model": "made", "from": "llamacpp"}
-                replies.append(await http.post("/api/create", json=body))
-                body = {"source": "made", "destination": f"copy{number}"}
-                replies.append(await http.post("/api/copy", json=body))
-                body = {"model": f"copy{number}"}
-                replies.append(await http.request("DELETE", "/api/delete", json=body))
+                await send("POST", "/api/create", {"model": "made", "from": "llamacpp"})
+                await send("POST", "/api/copy", {"source": "made", "destination": f"copy{number}"})
+                await send("DELETE", "/api/delete", {"model": f"copy{number}"})
             case 4 | 9:
-                replies.append(await http.request("DELETE", "/api/delete", json={"model": "made"}))
+                await send("DELETE", "/api/delete", {"model": "made"})
             case 2:
                 for worker in self._passing_workers():
                     with suppress(psutil.Error):
                         worker.kill()
                         self.counts["kills"] += 1
             case 7:
-                body = {"batch_tokens": str(64 + number // TURN)}
-                replies.append(await http.patch(f"/admin/models/{name}", json=body))
+                setting = {"batch_tokens": str(64 + number // TURN)}
+                await send("PATCH", f"/admin/models/{name}", setting)
             case 3 | 8:
                 pool = pool_in(self._config.parent)
                 self._config.write_text(config_text(pool | {f"new{number}": pool[name]}))
-                replies.append(await http.post("/admin/reload"))
+                await send("POST", "/admin/reload")
         for path in ("/api/tags", "/api/ps", "/v1/models", "/admin/models", "/metrics"):
-            replies.append(await http.get(path))
-        for reply in replies:
-            self.counts["refused" if reply.is_error else "changes and listings"] += 1
-            if reply.is_error:
-                print(f"refused: {reply.url} got {reply.text}", file=sys.stderr, flush=True)
+            await send("GET", path)
+
+    async def _administer(
+        self, http: httpx2.AsyncClient, method: str, path: str, body: Json | None = None
+    ) -> None:
+        pauses = self._pauses
+        try:
+            reply = await http.request(method, path, json=body)
+            fault = reply.text if reply.is_error else None
+        except httpx2.TransportError as error:
+            await asyncio.sleep(0.5)
+            if pauses != self._pauses:
+                return await self._administer(http, method, path, body)
+            fault = repr(error)
+        self.counts["refused" if fault else "changes and listings"] += 1
+        if fault:
+            print(f"refused: {method} {path} got {fault}", file=sys.stderr, flush=True)
+        return None
 
     def _passing_workers(self) -> list[psutil.Process]:
         return [
