@@ -3,9 +3,9 @@
 import time
 
 # While any request decodes, a step prefills as much as takes about this long.
-_STEP_SECONDS = 0.3
+_STEP_SECONDS = 0.25
 # Amid other work, such as encoding a tile or admitting requests, there is a step this often.
-_INTERLUDE_SECONDS = 0.15
+_INTERLUDE_SECONDS = 0.12
 _SMALLEST_CHUNK = 8
 # After this many tokens, attention costs a small model as much as its weights do.
 _DOUBLING_DEPTH = 1024
