@@ -9,12 +9,18 @@ HEADER_SECONDS, BODY_SECONDS = 10, 60
 NESTING = 100
 MESSAGES = 10_000
 TOOLS = 1_024
-# Of the tools' schemas and descriptions, and the answer's schema, together.
+# Of the tools' schemas and descriptions, and the answer's schema or grammar, together.
 SCHEMA_CHARACTERS = 2**20
 CHOICES = 128
 # Prompts or inputs; and prompts times choices.
 BATCH = 2_048
 STOPS, STOP_CHARACTERS = 256, 1_024
+STOP_TOKENS = BAD_WORDS = 1_024
+# Of a bad word, or of one of DRY's sequence breakers.
+WORD_CHARACTERS = 128
+DRY_BREAKERS, DRY_ALLOWED_LENGTH = 64, 100
+# The characters to tokenise, or the tokens to turn back, in one request.
+TOKENIZED = 2**20
 
 PICTURES = 200
 PICTURE_BYTES = 32 * 2**20

@@ -16,6 +16,7 @@ from warmlm_engines.tokenizer import Tokenizer
 Result = TypeVar("Result")
 
 _CACHED_GRAMMARS = 64
+_LONGEST_FAULT = 300
 # Every escape and any order of keys cost more than llguidance allows by default.
 _LIMITS = llguidance.LLParserLimits(
     max_items_in_row=20_000,
@@ -41,6 +42,8 @@ class _Compiled:
     def compile(self) -> llguidance.LLMatcher:
         text = self.grammar.lark
         if (given := self.grammar.given) is not None:
+            # llguidance spells out all that is forced at once, and this may force any amount.
+            text = f'%llguidance {{"no_forcing": true}}\n{text}'
             both = [{"lark_grammar": text}, {"name": "given", "lark_grammar": given}]
             text = json.dumps({"grammars": both})
         return llguidance.LLMatcher(self.tokens, text, log_level=0, limits=_LIMITS)
@@ -69,7 +72,12 @@ class GrammarMatcher:
 
     @property
     def fault(self) -> str:
-        return self._matcher.get_error().partition("\n")[0]
+        first, *rest = self._matcher.get_error().split("\n")
+        if first.startswith("NoExtension"):
+            return "no text meets it"
+        # A regular expression's error quotes it before giving the cause.
+        causes = (line.removeprefix("error:") for line in rest if line.startswith("error:"))
+        return first[:_LONGEST_FAULT] + next(causes, "")
 
     def allowed(self) -> Mask:
         packed = np.frombuffer(self._safely(llguidance.LLMatcher.compute_bitmask), np.uint8)

@@ -16,7 +16,13 @@ def tokenize(job: Tokenize, tokenizer: Tokenizer, frame: Frame | None = None) ->
         tokens = [*frame[0], *tokens, *frame[-1]] if job.framed and frame else tokens
     known = {token: tokenizer.piece(token) for token in set(tokens)}
     pieces = tuple(map(known.__getitem__, tokens))
-    text = b"".join(pieces).decode(errors="replace")
-    if b"".join(map(tokenizer.piece, tokenizer.encode_plain("a"))).startswith(b" "):
-        text = text.removeprefix(" ")
+    text = _joined(pieces, tokenizer).decode(errors="replace")
     return Accepted(job.id, len(tokens), (pieces,), tuple(tokens), text)
+
+
+def _joined(pieces: tuple[bytes, ...], tokenizer: Tokenizer) -> bytes:
+    """SentencePiece puts a space first, and WordPiece marks the pieces that have none before."""
+    probe = b"".join(map(tokenizer.piece, tokenizer.encode_plain("a b")))
+    if probe == b"ab":
+        return b" ".join(pieces).replace(b" ##", b"")
+    return b"".join(pieces).removeprefix(b" " if probe.startswith(b" ") else b"")

@@ -15,6 +15,7 @@ from warmlm.api.http.guard import Guard, is_trusted
 from warmlm.api.http.metrics import Metrics
 from warmlm.api.http.page import page_routes
 from warmlm.api.http.paths import without_trailing_slash
+from warmlm.api.http.unknown_keys import UnknownKeys
 from warmlm.api.ollama import ollama_routes
 from warmlm.api.openai.chat_completions import chat_routes
 from warmlm.api.openai.completions import completion_routes
@@ -23,6 +24,7 @@ from warmlm.api.openai.models import model_routes
 from warmlm.api.openai.responses import response_routes
 from warmlm.api.openapi import describe
 from warmlm.api.refusal import refusal
+from warmlm.api.tokenizer import tokenizer_routes
 from warmlm.errors import WarmlmError
 from warmlm.pool import ModelPool
 from warmlm.pool.status import STUCK_SECONDS
@@ -31,6 +33,7 @@ from warmlm.settings import ServerSettings
 
 def create_app(pool: ModelPool, settings: ServerSettings, *, on_loopback: bool) -> ASGIApp:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.state.unknown_keys = UnknownKeys()
     metrics = Metrics(pool)
     for expected in (WarmlmError, HTTPException, ClientDisconnect, OSError):
         app.add_exception_handler(expected, refusal)
@@ -54,7 +57,13 @@ def create_app(pool: ModelPool, settings: ServerSettings, *, on_loopback: bool) 
         return describe(app)
 
     app.include_router(page_routes())
-    generating = (chat_routes, response_routes, anthropic_routes, completion_routes)
+    generating = (
+        chat_routes,
+        response_routes,
+        anthropic_routes,
+        completion_routes,
+        tokenizer_routes,
+    )
     for routes in (*generating, embedding_routes, model_routes, ollama_routes, admin_routes):
         app.include_router(routes(pool))
     return without_trailing_slash(AccessLog(Guard(app, settings, on_loopback=on_loopback), metrics))

@@ -19,6 +19,7 @@ from warmlm.api.openai.chat_completions.request import ChatRequest
 from warmlm.api.openai.completions import CompletionRequest
 from warmlm.api.openai.embeddings import EmbeddingRequest, RerankRequest
 from warmlm.api.openai.responses.request import ResponsesRequest
+from warmlm.api.tokenizer import DetokenizeRequest, TokenizeRequest
 from warmlm.api.wire.base import Wire
 from warmlm.json_object import Json
 
@@ -29,6 +30,9 @@ _BODIES: dict[str, type[Wire]] = {
     "/v1/responses/input_tokens": ResponsesRequest,
     "/v1/messages": MessagesRequest,
     "/v1/messages/count_tokens": MessagesRequest,
+    "/tokenize": TokenizeRequest,
+    "/detokenize": DetokenizeRequest,
+    "/apply-template": ChatRequest,
     "/v1/embeddings": EmbeddingRequest,
     "/v1/rerank": RerankRequest,
     "/api/chat": OllamaChat,

@@ -102,6 +102,16 @@ class Schema:
 
 
 @dataclass(frozen=True, slots=True)
+class GivenGrammar:
+    """A request's own rule for the answer's text. Only a choice has several texts."""
+
+    kind: Literal["gbnf", "lark", "regex", "choice"]
+    texts: tuple[str, ...]
+    # The field of the request that it came from.
+    param: str
+
+
+@dataclass(frozen=True, slots=True)
 class Tool:
     name: str
     description: str
@@ -130,7 +140,9 @@ class ReplyForm:
     callable_tools: tuple[Tool, ...] = ()
     tool_choice: Mode = "auto"
     parallel_calls: bool = True
+    # At most one of these.
     answer: Schema | None = None
+    grammar: GivenGrammar | None = None
 
     @classmethod
     def of(
@@ -140,16 +152,18 @@ class ReplyForm:
         chosen: Collection[str] | None,
         *,
         parallel: bool,
-        answer: Schema | None,
+        answer: Schema | GivenGrammar | None,
     ) -> Self:
         """`chosen` names the tools that may be called, if not all may."""
         if len(tools) > limits.TOOLS:
             raise InvalidRequest(f"There may be at most {limits.TOOLS} tools.", "tools")
         size = sum(len(tool.description) + len(tool.parameters.text) for tool in tools)
-        if size + len(answer.text if answer else "") > limits.SCHEMA_CHARACTERS:
+        schema, grammar = (None, answer) if isinstance(answer, GivenGrammar) else (answer, None)
+        own = len(schema.text if schema else " ".join(grammar.texts) if grammar else "")
+        if size + own > limits.SCHEMA_CHARACTERS:
             raise InvalidRequest(
-                f"The tools and schemas have more than {limits.SCHEMA_CHARACTERS} characters.",
-                answer.param if answer and len(answer.text) > size else "tools",
+                f"The tools and formats have more than {limits.SCHEMA_CHARACTERS} characters.",
+                answer.param if answer and own > size else "tools",
             )
         names = {tool.name for tool in tools}
         if len(names) < len(tools):
@@ -158,7 +172,7 @@ class ReplyForm:
         if not names.issuperset(chosen) or (mode == "required" and not chosen):
             raise InvalidRequest("tool_choice asks for a tool that is not in tools.", "tool_choice")
         offered = tuple(tool for tool in tools if tool.name in chosen)
-        return cls(tuple(tools), offered, mode, parallel, answer)
+        return cls(tuple(tools), offered, mode, parallel, schema, grammar)
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,6 +204,10 @@ class Conversation:
     omitted_pictures: int = 0
     # Whether a model's example messages have been put before it.
     has_examples: bool = False
+    # The thought with which the reply has begun, before its `opening`.
+    opening_thought: str = ""
+    # Whether the prompt ends with what opens the assistant's turn.
+    generation_prompt: bool = True
 
     def __post_init__(self) -> None:
         if sum(len(m.text) + len(m.reasoning or "") for m in self.messages) >= limits.BODY_BYTES:

@@ -7,10 +7,12 @@ from typing import Any
 
 from warmlm.chat.conversation import Conversation, Reasoning, ReplyForm, Schema, Tool
 from warmlm.chat.derivation import family_of
+from warmlm.chat.opening import Opening
 from warmlm.chat.prompt import PromptWriter
 from warmlm.chat.reasoning import Reasoner
 from warmlm.chat.schemas.cases import Cases
 from warmlm.chat.schemas.enforcement import Enforced, Relaxation
+from warmlm.chat.syntax.given import as_lark
 from warmlm.chat.syntax.grammar import ReplyRules, Unsatisfiable, reply_grammar
 from warmlm.chat.syntax.parser import Parser
 from warmlm.chat.syntax.patterns import example
@@ -42,21 +44,27 @@ class ChatPlanner:
         self._constrain = lru_cache(_CACHED_FORMS)(self._constrain_anew)
 
     def plan(self, conversation: Conversation) -> ChatPlan:
-        reasoning = Reasoning(enabled=False) if conversation.opening else conversation.reasoning
+        family, form, reasoning = self._family, conversation.form, conversation.reasoning
+        if opening := Opening.of(conversation, family, can_think=self._reasoner.can_think):
+            effort = None if reasoning.is_off else reasoning.effort
+            thinks = Reasoning(True, effort, reasoning.budget)
+            reasoning = Reasoning(enabled=False) if opening.thought is None else thinks
         options = self._reasoner.template_options(reasoning, conversation.template_options)
         prompt = self._writer.write(replace(conversation, template_options=options))
         ending = last.text.rstrip() if isinstance(last := prompt[-1], Span) else ""
         thinking = self._reasoner.thinking(reasoning, options, ending)
-        form = conversation.form
         answer_is_open = bool(self._family.answer[0]) and ending.endswith(self._family.answer[0])
-        if conversation.opening:
-            lead = thinking.close if thinking and thinking.is_open else ""
-            lead += "" if answer_is_open else self._family.answer[0]
-            prompt += (Span(lead), Span(conversation.opening, literal=True))
-            thinking, answer_is_open = None, True
+        if opening:
+            prompt += opening.spans(family, thinking, ending, self._writer.thought_joints)
+            answer_is_open = opening.answer is not None
+            budget = thinking.budget if thinking else None
+            thinking = None if answer_is_open else Thinking(*family.thinking, True, budget)
+        # A grammar that spells a thought is one for the whole reply.
+        is_raw = form.grammar and any(family.thinking[0] in text for text in form.grammar.texts)
+        thinking = None if is_raw else thinking
         constraints = self._constrain(form, thinking is not None, answer_is_open)
         sampling = self._reasoner.sampling(thinking)
-        if not thinking and ending.endswith(self._family.thinking[1]) and not conversation.opening:
+        if not thinking and ending.endswith(family.thinking[1]) and not (opening or is_raw):
             # The prompt has closed the thought. If the model begins another, that is closed too.
             thinking = Thinking(*self._family.thinking, budget=0)
         if thinking:
@@ -80,9 +88,10 @@ class ChatPlanner:
             may_think=may_think,
             answer_is_open=answer_is_open,
             is_ordered=bool(form.answer and form.answer.strict),
+            given=as_lark(form.grammar) if form.grammar else None,
         )
         grammar = None
-        if tools or answer:
+        if tools or answer or form.grammar:
             try:
                 grammar = replace(reply_grammar(self._family, rules), markers=self.markers)
             except (Unsatisfiable, RecursionError) as error:

@@ -1,7 +1,8 @@
 """A conversation to the prompt that one model expects."""
 
+import re
 from collections.abc import Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import count
 
 from warmlm.chat.capabilities import PROBE_TOOL, TemplateCapabilities
@@ -67,9 +68,25 @@ class PromptWriter:
         messages = instruct(messages, instructions, example, self._instructor)
         messages = reshape(messages, capabilities, self._family)
         options, pictures = escape(dict(conversation.template_options)), conversation.pictures
-        render = partial(self._template.render, options=options, tools=tools)
+        opens = conversation.generation_prompt
+        render = partial(
+            self._template.render, options=options, tools=tools, generation_prompt=opens
+        )
         rendered = self._placeholders().keep(render, messages) if pictures else render(messages)
         return self._markers.spans(rendered, pictures)
+
+    @cached_property
+    def thought_joints(self) -> tuple[str, str]:
+        """What opens a thought, and what then leads to the answer, with the template's spacing."""
+        family, (start, end) = self._family, self._family.thinking
+        turn = [Message("user", "probe"), Message("assistant", "probe-2", reasoning="probe-1")]
+        shown = self._template.attempt(turn, generation_prompt=False) or ""
+        found = re.search(rf"(?s)({re.escape(start)}\s*)probe-1(.*?)probe-2", shown)
+        return (
+            (found[1], found[2])
+            if found
+            else (start, end + family.after_thought + family.answer[0])
+        )
 
     def _list_anew(self, tools: Sequence[Tool]) -> list[Tool]:
         return [shown_whole(self._markers.escape_tool(tool), self._template) for tool in tools]

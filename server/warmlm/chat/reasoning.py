@@ -24,13 +24,13 @@ class Reasoner:
     def __init__(self, family: Family, template_source: str, vocabulary: Vocabulary) -> None:
         self._family = family
         has_markers = not vocabulary.added.isdisjoint(family.thinking)
-        self._can_think = has_markers or mentions_thinking(family, template_source)
+        self.can_think = has_markers or mentions_thinking(family, template_source)
         template = Template(template_source, vocabulary.bos, vocabulary.eos)
         self._efforts = Efforts(template, template_source, family.thinking)
         self._has_switch = bool(self._efforts.levels) or "enable_thinking" in template_source
 
     def template_options(self, reasoning: Reasoning, given: Mapping[str, Any]) -> dict[str, Any]:
-        if reasoning.enabled and not (self._can_think or reasoning.optional):
+        if reasoning.enabled and not (self.can_think or reasoning.optional):
             raise InvalidRequest("This model cannot think.", "enable_thinking")
         options: dict[str, Any] = {}
         if reasoning.enabled is not None or reasoning.effort:
@@ -46,7 +46,7 @@ class Reasoner:
         # Where every message ends as a thought does, so may a prompt that has no thought.
         is_closed = prompt.endswith(closing) and closing != self._family.answer[1]
         answer = self._family.answer[0]
-        if not self._can_think or is_closed or (answer and prompt.endswith(answer)):
+        if not self.can_think or is_closed or (answer and prompt.endswith(answer)):
             return None
         budget = reasoning.budget
         if any(options.get(switch) is False for switch in SWITCHES):

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
-from warmlm.chat.conversation import Conversation, Message
+from warmlm.chat.conversation import Conversation, Message, ReplyForm
 from warmlm.chat.planning import ChatPlan
 from warmlm.chat.syntax.parser import Parser
 from warmlm.errors import InvalidRequest
@@ -15,7 +15,7 @@ from warmlm.inference.model import OpenModel
 from warmlm.inference.options import RequestOptions
 from warmlm.pictures.omission import without_pictures
 from warmlm.store.card import Presets
-from warmlm_engines.protocol import Accepted, Generation, Job, Output, Refused
+from warmlm_engines.protocol import Accepted, Generation, Job, Output, Picture, Refused, Span
 
 
 async def chat(
@@ -36,7 +36,7 @@ async def chat(
         Job(0, (plan.prompt,), generation, plan.boundary),
         lambda output: _parse(output, parsers[output.choice], options),
         conversation.param,
-        "tools" if conversation.form.tools else "response_format",
+        _grammar_param(conversation.form),
         plan.relaxed,
         conversation.omitted_pictures,
     )
@@ -52,6 +52,14 @@ async def count_tokens(model: OpenModel, conversation: Conversation) -> int:
     if isinstance(verdict, Refused) and verdict.picture_fault:
         raise InvalidRequest(f"{conversation.param}: {verdict.picture_fault}.", conversation.param)
     return verdict.prompt_tokens
+
+
+async def prompt_of(model: OpenModel, conversation: Conversation) -> tuple[Span | Picture, ...]:
+    return (await asyncio.to_thread(_plan, model, conversation)).prompt
+
+
+def _grammar_param(form: ReplyForm) -> str:
+    return form.grammar.param if form.grammar else "tools" if form.tools else "response_format"
 
 
 async def _as_seen(model: OpenModel, conversation: Conversation) -> Conversation:

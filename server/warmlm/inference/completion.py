@@ -1,8 +1,11 @@
 """Prompts with no template: raw text, token ids, or the two sides of a gap to fill."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from dataclasses import replace
 
+from warmlm.chat.raw_grammar import raw_grammar
 from warmlm.errors import InvalidRequest
 from warmlm.inference.events import ChoiceDelta, ReplyEvent
 from warmlm.inference.generation import PreparedJob, generate
@@ -28,7 +31,7 @@ _ENDS = (
 )
 
 
-def complete(
+async def complete(
     model: OpenModel,
     given: Sequence[str | TokenIds],
     suffix: str | None,
@@ -40,7 +43,14 @@ def complete(
     generation = options.resolve(model, {})
     ends = () if generation.ignore_eos else model.vocabulary.added.intersection(_ENDS)
     generation = replace(generation, stop=(*generation.stop, *ends))
-    return generate(model, PreparedJob(Job(0, prompts, generation), _read, "prompt"), arrived)
+    prepared = PreparedJob(Job(0, prompts, generation), _read, "prompt")
+    if answer := options.answer:
+        grammar, relaxed = await asyncio.to_thread(raw_grammar, answer)
+        job = replace(prepared.job, generation=replace(generation, grammar=grammar))
+        prepared = replace(prepared, job=job, grammar_param=answer.param, relaxed=relaxed)
+    async with aclosing(generate(model, prepared, arrived)) as events:
+        async for event in events:
+            yield event
 
 
 def _prompt(given: str | TokenIds, suffix: str | None, model: OpenModel) -> Prompt:

@@ -8,7 +8,16 @@ from functools import cached_property
 from warmlm.chat.planning import ChatPlanner
 from warmlm.errors import InvalidRequest
 from warmlm.store.card import ModelCard, Use
-from warmlm_engines.protocol import Accepted, Encode, Job, Output, Refused, Vector, Vocabulary
+from warmlm_engines.protocol import (
+    Accepted,
+    Encode,
+    Job,
+    Output,
+    Refused,
+    Tokenize,
+    Vector,
+    Vocabulary,
+)
 
 JobEvent = Accepted | Refused | Output | Vector
 
@@ -29,7 +38,7 @@ class OpenModel:
     # The family that its settings name, if any.
     format: str | None
     # A job's verdict, then its outputs. Closing the generator cancels the job.
-    run: Callable[[Job | Encode], AsyncGenerator[JobEvent]]
+    run: Callable[[Job | Encode | Tokenize], AsyncGenerator[JobEvent]]
     count: Callable[[Output], None]
     # Why it takes no pictures, or None. Asking may wait for its weights.
     blindness: Callable[[], Awaitable[str | None]]

@@ -1,8 +1,8 @@
 """A name made by copy or create: another member's worker, with presets of its own."""
 
 import hashlib
-from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 
 from pydantic_core import to_json
@@ -12,6 +12,7 @@ from warmlm.chat.conversation import Conversation
 from warmlm.inference.chat import with_presets
 from warmlm.inference.embedding import Encoded
 from warmlm.inference.events import ReplyEvent
+from warmlm.inference.model import OpenModel
 from warmlm.inference.options import AdapterChoice, RequestOptions
 from warmlm.pool.member import Member
 from warmlm.pool.status import State, Status
@@ -61,6 +62,12 @@ class DerivedMember(Member):
         await self.ask_for()
         conversation = with_presets(conversation, self.record.presets)
         return await self.base.count_tokens(conversation, self._filled(options))
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[OpenModel]:
+        await self.ask_for()
+        async with self.base.opened() as model:
+            yield model
 
     async def embed(
         self,

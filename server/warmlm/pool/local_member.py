@@ -80,6 +80,11 @@ class LocalMember(Member):
         conversation = await self._with_pictures(conversation, options)
         return await self._use(lambda model: count_tokens(model, conversation), options.adapters)
 
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[OpenModel]:
+        async with self._lease(None) as (model, _):
+            yield model
+
     async def embed(
         self,
         inputs: Sequence[str | TokenIds],

@@ -3,13 +3,14 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 
 from warmlm.chat.abilities import Abilities
 from warmlm.chat.conversation import Conversation
-from warmlm.errors import ModelUnavailable, QueueFull
+from warmlm.errors import InvalidRequest, ModelUnavailable, QueueFull
 from warmlm.inference.embedding import Encoded
 from warmlm.inference.events import ReplyEvent
+from warmlm.inference.model import OpenModel
 from warmlm.inference.options import RequestOptions
 from warmlm.pool.adapters import AdapterRegistry
 from warmlm.pool.status import State, Status, Tally, WaitStatus
@@ -97,6 +98,10 @@ class Member(ABC):
 
     @abstractmethod
     async def register(self, name: str, source: Source) -> None: ...
+
+    def opened(self) -> AbstractAsyncContextManager[OpenModel]:
+        """For its tokenizer and template."""
+        raise InvalidRequest(f"{self.name} is on another server, which has its tokenizer.", "model")
 
     def unregister(self, name: str) -> None:
         self.adapters.remove(name)

@@ -29,6 +29,8 @@ from warmlm_engines.weights import Weights, commonest_type, module_name, serves_
 
 Use = Literal["chat", "completion", "embeddings", "rerank"]
 
+# For how many tokens penalties count in Ollama, and the window that means all of them.
+USUAL_WINDOW, WHOLE_CONTEXT = 64, 2**31 - 1
 # For a model that states none. Small models ramble at OpenAI's default of 1.
 _UNSTATED_TEMPERATURE = 0.7
 # Our sampling options, and their names after `general.sampling.` in a GGUF file.

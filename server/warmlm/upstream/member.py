@@ -37,7 +37,7 @@ from warmlm.store.source import Source
 from warmlm.upstream.chunks import ChunkReader
 from warmlm.upstream.refusals import refusal
 from warmlm.upstream.request import chat_body, completion_body
-from warmlm_engines.protocol import TokenIds
+from warmlm_engines.protocol import Generation, TokenIds
 
 _CONNECT_SECONDS = 10
 _VISION = {"vision", "multimodal"}
@@ -67,6 +67,7 @@ class UpstreamMember(Member):
         self._theirs, self._context = settings.remote_model, settings.context
         # None if its server does not say.
         self._sees: bool | None = None
+        self._dialect = ""
 
     @property
     def state(self) -> State:
@@ -82,6 +83,7 @@ class UpstreamMember(Member):
             own: Json = next((entry for entry in listed if entry["id"] == self._theirs), {})
             stated = own.get("max_model_len") or (own.get("meta") or {}).get("n_ctx")
             self._context = self.settings.context or stated
+            self._dialect = str(own.get("owned_by"))
             # llama-server says it in a second list, of Ollama's shape.
             other = (entry for entry in listing.get("models", ()) if entry["name"] == self._theirs)
             able = own.get("capabilities") or next((e.get("capabilities") for e in other), None)
@@ -126,24 +128,29 @@ class UpstreamMember(Member):
         self, conversation: Conversation, options: RequestOptions
     ) -> AsyncGenerator[ReplyEvent]:
         conversation = await self._with_pictures(conversation, options)
-        body = await asyncio.to_thread(chat_body, conversation, options)
+        body = await asyncio.to_thread(
+            chat_body, conversation, options, await self._known_dialect()
+        )
         reply = self._reply("/chat/completions", body, options, 1, conversation.omitted_pictures)
         async with aclosing(reply) as events:
             async for event in events:
                 yield event
 
-    def complete(
+    async def complete(
         self, prompts: Sequence[str | TokenIds], suffix: str | None, options: RequestOptions
     ) -> AsyncGenerator[ReplyEvent]:
-        body = completion_body(prompts, suffix, options)
-        return self._reply("/completions", body, options, len(prompts))
+        body = completion_body(prompts, suffix, options, await self._known_dialect())
+        async with aclosing(self._reply("/completions", body, options, len(prompts))) as events:
+            async for event in events:
+                yield event
 
     async def count_tokens(self, conversation: Conversation, options: RequestOptions) -> int:
         """OpenAI's API has no way to count but to ask for a token."""
         conversation = await self._with_pictures(conversation, options)
-        body = await asyncio.to_thread(chat_body, conversation, RequestOptions()) | {
-            "max_tokens": 1
-        }
+        one_token = RequestOptions(Generation(max_tokens=1))
+        body = await asyncio.to_thread(
+            chat_body, conversation, one_token, await self._known_dialect()
+        )
         try:
             with self._understood():
                 return int((await self._ask("/chat/completions", body))["usage"]["prompt_tokens"])
@@ -177,6 +184,12 @@ class UpstreamMember(Member):
 
     async def abilities(self) -> Abilities:
         return Abilities(("chat", "vision") if self._sees else ("chat",))
+
+    async def _known_dialect(self) -> str:
+        if self._state != "ready":
+            with self._admitted():
+                await self.load()
+        return self._dialect
 
     async def _with_pictures(
         self, conversation: Conversation, options: RequestOptions

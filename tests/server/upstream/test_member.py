@@ -78,8 +78,7 @@ def test_ollamas_apps_can_list_and_use_it(server):
         assert "Paris" in client.chat("far", QUESTION, options=options).message.content
         assert len(client.embed("embed", "a dog").embeddings[0]) == 384
         assert not client.ps().models
-        with pytest.raises(ollama.ResponseError, match="format is not supported"):
-            client.generate("far", "a", raw=True, format="json")
+        assert client.generate("far", "a", raw=True, format={"const": 7}).response.strip() == "7"
 
 
 def test_every_api_gives_what_the_server_itself_does(server, theirs):
@@ -130,6 +129,15 @@ def test_a_schema_is_passed_on(server):
     assert json.loads(server.say("hi", response_format=format, max_tokens=40, temperature=0)) == {
         "city": "Oslo"
     }
+
+
+def test_what_it_honours_is_passed_on_and_the_rest_refused(server):
+    assert server.say(QUESTION, guided_choice=['"é"\n']) == '"é"\n'
+    begun = [*QUESTION, {"role": "assistant", "content": "The capital of France is"}]
+    options = {"continue_final_message": True, "temperature": 0, "max_tokens": 1}
+    assert server.say(begun, **options).strip() == "Paris"
+    assert server.post(min_tokens=2).json()["error"]["param"] == "min_tokens"
+    assert server.http.post("/tokenize", json={"prompt": "a"}).status_code == 400
 
 
 def test_leaving_cancels_the_work_there(server, theirs):

@@ -57,7 +57,6 @@ class MessagesRequest(ConversationFields):
         **ConversationFields.not_built,
         "mcp_servers": ([],),
         "container": (),
-        "response_format": (),
     }
 
     system: Blocks = []
@@ -86,7 +85,9 @@ class MessagesRequest(ConversationFields):
         if self.thinking.type in ("enabled", "adaptive"):
             effort, budget = self.output_config.effort, self.thinking.budget_tokens
             reasoning = Reasoning(True, effort, budget, optional=True)
-        return Conversation(tuple(messages), self.template_options, form, reasoning, opening)
+        return Conversation(
+            tuple(messages), self.template_options, form, self._reasoning(reasoning), opening
+        )
 
     def options(self) -> RequestOptions:
         shown = self.thinking.display != "omitted"
@@ -99,5 +100,7 @@ class MessagesRequest(ConversationFields):
             _MODES[choice.type],
             [choice.name] if choice.type == "tool" else None,
             parallel=choice.type != "tool" and not choice.disable_parallel_tool_use,
-            answer=Schema.of(given.body, "output_config.format.schema") if given else None,
+            answer=self.answer(
+                Schema.of(given.body, "output_config.format.schema") if given else None
+            ),
         )

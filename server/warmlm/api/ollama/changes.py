@@ -13,7 +13,7 @@ from warmlm.api.http.streaming import while_connected
 from warmlm.api.ollama.fields import AnyCase, ModelFields
 from warmlm.api.ollama.lines import MEDIA_TYPE, line, line_stream
 from warmlm.api.ollama.names import known
-from warmlm.api.ollama.options import OllamaOptions
+from warmlm.api.ollama.options import OllamaParameters
 from warmlm.api.wire.base import Many, json_response
 from warmlm.errors import InvalidRequest, WarmlmError
 from warmlm.json_object import Json
@@ -54,7 +54,7 @@ class OllamaCreate(ModelFields):
 
     base: str = Field(alias="from", min_length=1)
     system: str = ""
-    parameters: OllamaOptions = OllamaOptions()
+    parameters: OllamaParameters = OllamaParameters()
     messages: Many[_Example] = Field([], max_length=limits.MESSAGES)
     stream: bool = True
 
@@ -62,7 +62,7 @@ class OllamaCreate(ModelFields):
         given = self.parameters
         examples = tuple((message.role, message.content) for message in self.messages)
         return Presets(
-            sampling=given.sampling,
+            sampling=given.assumed | given.sampling,
             stop=given.stops,
             max_tokens=given.max_tokens,
             context=given.context,

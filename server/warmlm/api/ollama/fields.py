@@ -1,6 +1,5 @@
 """The fields that Ollama's requests share."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
@@ -18,9 +17,11 @@ from warmlm.api.ollama.options import OllamaOptions
 from warmlm.api.wire.adapter_field import AdapterField
 from warmlm.api.wire.base import Wire
 from warmlm.api.wire.generation_fields import Effort
+from warmlm.api.wire.unbuilt import EXTENSIONS, Unbuilt
 from warmlm.chat.conversation import Reasoning, Schema
 from warmlm.inference.options import RequestOptions
 from warmlm.pool.member import Member
+from warmlm.store.card import USUAL_WINDOW
 from warmlm_engines.protocol import Generation
 
 
@@ -72,7 +73,7 @@ _Format = Annotated[
 
 
 class ReplyFields(RunFields, AdapterField):
-    not_built: ClassVar[Mapping[str, tuple[object, ...]]] = {"_debug_render_only": (False,)}
+    not_built: ClassVar[Unbuilt] = {**EXTENSIONS, "_debug_render_only": (False,)}
     most_bytes = limits.PICTURE_BODY_BYTES
 
     stream: bool = True
@@ -102,5 +103,11 @@ class ReplyFields(RunFields, AdapterField):
     def request_options(self) -> RequestOptions:
         own = self.options
         sampling = own.sampling | {"top_logprobs": self.top_logprobs if self.logprobs else None}
-        generation = Generation(max_tokens=own.max_tokens, stop=own.stops)
-        return RequestOptions(generation, sampling, keep_alive=self.keep_alive)
+        generation = Generation(
+            max_tokens=own.max_tokens, stop=own.stops, **own.bans(own.max_tokens)
+        )
+        # Whoever sets a penalty, the model or the request, Ollama counts so many tokens for it.
+        assumed = {"penalty_window": USUAL_WINDOW}
+        return RequestOptions(
+            generation, sampling | own.samplers(), keep_alive=self.keep_alive, assumed=assumed
+        )

@@ -10,7 +10,6 @@ from warmlm.api.ollama.messages import attachments
 from warmlm.api.ollama.template import fill
 from warmlm.api.wire.base import Many
 from warmlm.chat.conversation import Conversation, Message, ReplyForm
-from warmlm.chat.json_grammar import json_grammar
 from warmlm.errors import InvalidRequest
 from warmlm.inference.events import ReplyEvent
 from warmlm.inference.options import RequestOptions
@@ -38,33 +37,31 @@ class OllamaGenerate(ReplyFields):
         """The reply, and what goes before it in its `context`, if it has one."""
         if self.raw:
             self._refuse("raw", "template", "system", "context")
-            return await self._complete(model, self.prompt, self.suffix, options), None
+            return self._complete(model, self.prompt, self.suffix, options), None
         card, turns = await model.card(), read_context(self.context)
         if self.template:
             system = self.system or (card and card.presets.system) or ""
             fields = {".System": system, ".Prompt": self.prompt, ".Suffix": self.suffix}
             turns.append(("user", await asyncio.to_thread(fill, self.template, fields)))
-            return await self._complete(model, _joined(turns), "", options), turns
+            return self._complete(model, _joined(turns), "", options), turns
         if self.system:
             self._refuse("system", "suffix")
             turns = [("system", self.system), *(turn for turn in turns if turn[0] != "system")]
         turns.append(("user", self.prompt))
         if self.suffix or (card and card.use == "completion"):
-            return await self._complete(model, _joined(turns), self.suffix, options), turns
+            return self._complete(model, _joined(turns), self.suffix, options), turns
         messages = [Message(role, text) for role, text in turns[:-1]]
         messages.append(Message.of("user", [*attachments(self.images, "images"), self.prompt]))
         form = ReplyForm.of([], "auto", None, parallel=False, answer=self.answer())
         conversation = Conversation(tuple(messages), {}, form, self.reasoning(), param="prompt")
         return model.chat(conversation, options), turns
 
-    async def _complete(
+    def _complete(
         self, model: Member, prompt: str, suffix: str, options: RequestOptions
     ) -> AsyncGenerator[ReplyEvent]:
         self._refuse("a prompt that no chat template renders", "images")
         # Nothing could report what was relaxed, so the schema is enforced whole or refused.
-        if answer := self.answer(strict=True):
-            grammar = await asyncio.to_thread(json_grammar, answer)
-            options = replace(options, generation=replace(options.generation, grammar=grammar))
+        options = replace(options, answer=self.answer(strict=True))
         return model.complete([prompt], suffix or None, options)
 
     def _refuse(self, way: str, *params: str) -> None:

@@ -9,16 +9,21 @@ from pydantic import Field, model_validator
 
 from warmlm import limits
 from warmlm.api.wire.base import ONE_OR_MORE, Many, Wire
+from warmlm.api.wire.sampler_fields import SamplerFields
+from warmlm.api.wire.unbuilt import EXTENSIONS
+from warmlm.store.card import USUAL_WINDOW, WHOLE_CONTEXT
 
 _Stop = Annotated[str, Field(max_length=limits.STOP_CHARACTERS)]
 _Penalty = Annotated[float, Field(ge=-100, le=100)]
 _Count = Annotated[int, Field(lt=2**63)]
 _AS_THEY_ARE = {"temperature", "top_p", "min_p", "frequency_penalty", "presence_penalty"}
-_USUAL_WINDOW, _WHOLE_CONTEXT = 64, 2**31 - 1
 
 
-class OllamaOptions(Wire):
-    not_built = {"mirostat": (0,), "tfs_z": (1,), "typical_p": (1,)}
+class OllamaParameters(Wire):
+    """What a name can keep."""
+
+    not_built = EXTENSIONS
+    place = "parameters."
 
     num_ctx: _Count = 0
     num_predict: _Count = -1
@@ -66,13 +71,20 @@ class OllamaOptions(Wire):
             sampling["repetition_penalty"] = max(0.01, self.repeat_penalty or 1)
         if self.repeat_last_n is not None:
             sampling["penalty_window"] = (
-                self.repeat_last_n if self.repeat_last_n >= 0 else _WHOLE_CONTEXT
+                self.repeat_last_n if self.repeat_last_n >= 0 else WHOLE_CONTEXT
             )
-        elif self._penalizes:
-            sampling["penalty_window"] = _USUAL_WINDOW
         return sampling
+
+    @property
+    def assumed(self) -> dict[str, Any]:
+        """The window of its penalties, for a name that is also used through other APIs."""
+        return {"penalty_window": USUAL_WINDOW} if self._penalizes else {}
 
     @property
     def _penalizes(self) -> bool:
         repeats = self.repeat_penalty not in (None, 0, 1)
         return repeats or bool(self.frequency_penalty or self.presence_penalty)
+
+
+class OllamaOptions(OllamaParameters, SamplerFields):
+    place = "options."

@@ -14,7 +14,7 @@ from warmlm.api.wire.base import json_response
 from warmlm.json_object import Json
 from warmlm.pool import ModelPool
 from warmlm.pool.blocking import off_loop
-from warmlm.store.card import ModelCard, Presets
+from warmlm.store.card import WHOLE_CONTEXT, ModelCard, Presets
 from warmlm_engines.weights import gguf_architecture
 
 _OPTION_NAMES = {"repetition_penalty": "repeat_penalty", "penalty_window": "repeat_last_n"}
@@ -89,7 +89,9 @@ def _tensors(card: ModelCard) -> list[Json]:
 
 
 def _parameters(presets: Presets, context: int | None) -> Iterator[tuple[str, str]]:
-    sampling = [(_OPTION_NAMES.get(key, key), value) for key, value in presets.sampling.items()]
+    is_whole = presets.sampling.get("penalty_window") == WHOLE_CONTEXT
+    own = {**presets.sampling, **({"penalty_window": -1} if is_whole else {})}
+    sampling = [(_OPTION_NAMES.get(key, key), value) for key, value in own.items()]
     stops = [("stop", stop) for stop in presets.stop]
     for key, value in [
         ("num_ctx", context),

@@ -58,17 +58,20 @@ class Choices(ABC):
     ) -> AsyncGenerator[list[Json]]:
         """The chunks of each event that makes any, and of the start even if it makes none."""
         # The last finish waits for the summary, to carry the timings if no usage chunk will.
-        unfinished, last = self._count, {}
+        unfinished, last, conceded = self._count, {}, Json()
         async with aclosing(events):
             async for reply_event in events:
                 match reply_event:
                     case ChoiceDelta() as delta:
                         chunks = [self._chunk(choice) for choice in self.pieces(delta)]
+                        if conceded and chunks:
+                            chunks[0], conceded = chunks[0] | conceded, {}
                         if delta.ending and not (unfinished := unfinished - 1):
                             last = chunks.pop()
                     case Started() as started:
                         conceded = reports.concessions(started)
                         chunks = [self._chunk(choice) | conceded for choice in self.start(started)]
+                        conceded = {} if chunks else conceded
                     case Summary() as summary if stream.include_usage:
                         totals = reports.usage(summary) | reports.timings(summary)
                         chunks = [last, {**self._head, "choices": [], **totals}]

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
@@ -9,6 +10,7 @@ from pydantic import AliasChoices, BeforeValidator, Field
 
 from warmlm import limits
 from warmlm.api.http.access_log import record_of
+from warmlm.api.openai.chat_completions.tools import ResponseFormat
 from warmlm.api.openai.choices import Choices
 from warmlm.api.openai.prompts import Prompts
 from warmlm.api.wire import reports
@@ -23,22 +25,17 @@ from warmlm_engines.protocol import Logprob
 
 
 class CompletionRequest(GenerationFields):
-    not_built = {
-        **GenerationFields.not_built,
-        "response_format": ({"type": "text"},),
-        "top_logprobs": (0,),
-        "prompt_logprobs": (),
-        "tools": ([],),
-    }
+    not_built = {**GenerationFields.not_built, "add_special_tokens": (True,)}
 
     prompt: Prompts
     suffix: str | None = None
     echo: bool = False
     stream_options: StreamOptions = StreamOptions()
-    n: int = Field(1, ge=1, le=limits.CHOICES)
+    n: int = Field(1, ge=1, le=limits.CHOICES, validation_alias=AliasChoices("n", "n_cmpl"))
+    response_format: ResponseFormat = ResponseFormat(type="text")
     best_of: int | None = None
     max_tokens: Annotated[Annotated[int, Field(ge=0)] | None, MINUS_ONE_IS_NONE] = Field(
-        None, validation_alias=AliasChoices("max_tokens", "max_completion_tokens")
+        None, validation_alias=AliasChoices("max_tokens", "max_completion_tokens", "n_predict")
     )
     logprobs: Annotated[
         Annotated[int, Field(ge=0, le=20)] | None,
@@ -55,9 +52,10 @@ class CompletionRequest(GenerationFields):
             raise InvalidRequest("echo cannot be used with suffix.", "echo")
         if self.n * len(self.prompt) > limits.BATCH:
             raise InvalidRequest(f"n times the prompts may be at most {limits.BATCH}.", "n")
-        return self._options(
+        options = self._options(
             self.logprobs, choices=self.n, max_tokens=self.max_tokens, echo=self.echo
         )
+        return replace(options, answer=self.answer(self.response_format.translate()))
 
 
 def completion_routes(pool: ModelPool) -> APIRouter:

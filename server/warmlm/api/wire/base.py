@@ -1,11 +1,12 @@
 """The base of every request body."""
 
 import asyncio
-from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
+from itertools import chain, filterfalse
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
+    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -13,6 +14,7 @@ from pydantic import (
     GetJsonSchemaHandler,
     TypeAdapter,
     ValidationError,
+    ValidationInfo,
     model_validator,
 )
 from pydantic_core import CoreSchema, to_json
@@ -21,6 +23,7 @@ from starlette.responses import Response
 
 from warmlm import limits
 from warmlm.api.http.body import as_utf8, check_nesting, not_json, receive
+from warmlm.api.wire.unbuilt import HINTS, Unbuilt
 from warmlm.errors import InvalidRequest
 from warmlm.json_object import Json
 
@@ -54,18 +57,24 @@ class Wire(BaseModel):
 
     model_config = ConfigDict(allow_inf_nan=False, frozen=True)
     # Options that we know of and do not offer, each with the values that ask for nothing.
-    not_built: ClassVar[Mapping[str, tuple[object, ...]]] = {}
+    not_built: ClassVar[Unbuilt] = {}
+    # For a part of a body whose unknown keys are logged too: what their names begin with.
+    place: ClassVar[str | None] = None
     most_bytes: ClassVar[int] = limits.BODY_BYTES
 
     @classmethod
     async def read(cls, request: Request) -> Self:
         body = await receive(request, cls.most_bytes)
-        return cls.parse(body) if len(body) < _SMALL else await asyncio.to_thread(cls.parse, body)
+        parse = partial(cls.parse, body, unknown := set[str]())
+        parsed = parse() if len(body) < _SMALL else await asyncio.to_thread(parse)
+        request.app.state.unknown_keys.name(unknown)
+        return parsed
 
     @classmethod
-    def parse(cls, body: bytes) -> Self:
+    def parse(cls, body: bytes, unknown: set[str] | None = None) -> Self:
+        """The keys that nothing reads are added to `unknown`."""
         try:
-            parsed: Self = _reader(cls).validate_json(as_utf8(body))
+            parsed: Self = _reader(cls).validate_json(as_utf8(body), context=(cls, unknown))
             return parsed
         except ValidationError as error:
             problem = error.errors(include_url=False, include_input=False)[0]
@@ -81,17 +90,29 @@ class Wire(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_nulls(cls, value: object) -> object:
+    def _drop_nulls(cls, value: object, info: ValidationInfo) -> object:
         if not isinstance(value, dict):
             return value
-        for key, idle in cls.not_built.items():
-            if value.get(key) not in (None, *idle):
-                raise _NotBuilt(key, value[key])
-        return {key: item for key, item in value.items() if item is not None}
+        given = {key: item for key, item in value.items() if item is not None}
+        (body, unknown), own = info.context or (None, None), _keys(cls)
+        place = "" if cls is body else cls.place
+        for key in filterfalse(own.__contains__, given):
+            if key in cls.not_built:
+                if given[key] not in cls.not_built[key]:
+                    raise _NotBuilt(key, given[key])
+            elif unknown is not None and place is not None and key not in HINTS:
+                unknown.add(place + key)
+        return given
 
 
 class _NotBuilt(ValueError):
     pass
+
+
+@cache
+def _keys(kind: type[BaseModel]) -> frozenset[object]:
+    aliases = (field.validation_alias or name for name, field in kind.model_fields.items())
+    return frozenset(chain(*(a.choices if isinstance(a, AliasChoices) else [a] for a in aliases)))
 
 
 @cache

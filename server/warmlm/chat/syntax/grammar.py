@@ -8,14 +8,14 @@ from typing import Literal
 
 from warmlm.chat.schemas.cases import Cases
 from warmlm.chat.syntax.family import Calls, Family, Notation
-from warmlm.chat.syntax.lark import ANYTHING, WS, Lark, after_gap, all_of
+from warmlm.chat.syntax.lark import ANYTHING, WS, Lark, after_gap, all_of, lexeme
 from warmlm.chat.syntax.openings import NEXT_LINE, ends_with_name, openings, sequel, split
 from warmlm.chat.syntax.patterns import GAP, any_of, escape, example, flexible, may_be_empty
 from warmlm.chat.syntax.values import JSON, Values
 from warmlm_engines.protocol import Grammar
 
 # One grammar serves for a whole reply, and for judging the calls in a thought.
-_REPLY, _CALLS = "r", "c"
+_REPLY, _CALLS, _ANSWER = "r", "c", "a"
 _UNQUOTED = f"(?:{ANYTHING}[^`])?"
 
 
@@ -37,6 +37,8 @@ class ReplyRules:
     answer_is_open: bool
     # Whether the answer's required keys keep the schema's order.
     is_ordered: bool = False
+    # In place of a schema: the request's own grammar for the answer, in Lark.
+    given: str | None = None
 
 
 def ways(family: Family, rules: ReplyRules) -> list[Calls]:
@@ -51,6 +53,8 @@ def reply_grammar(family: Family, rules: ReplyRules) -> Grammar:
     """It raises `Unsatisfiable` if no reply could keep the rules."""
     lark = Lark()
     calls = _CallRules(lark, rules, ways(family, rules))
+    if rules.given is not None and rules.choice != "required":
+        return _around_given(lark, calls, family, rules)
     opening, closing = map(escape, family.answer)
     markup = any_of(
         map(escape, sorted({*family.answer, *family.markup} - {"", family.thinking[0]}))
@@ -86,6 +90,31 @@ def reply_grammar(family: Family, rules: ReplyRules) -> Grammar:
     )
 
 
+def _around_given(lark: Lark, calls: "_CallRules", family: Family, rules: ReplyRules) -> Grammar:
+    """Any text could be the answer's, so nothing optional may stand before it.
+
+    The grammar therefore starts again after a thought, and the worker lets a line break pass there.
+    """
+    opening = "" if rules.answer_is_open else lexeme(escape(family.answer[0]))
+    first_calls = calls.at_start()
+    reply = lark.choice([f"{opening} @given", first_calls])
+    entries = [f'"{_REPLY}" {reply}', f'"{_ANSWER}" {lexeme(escape(family.after_thought))} {reply}']
+    if rules.may_think:
+        start, end = map(escape, family.thinking)
+        entries.append(rf'"{_REPLY}" /\n?{start}{GAP}{end}/')
+    if in_thought := rules.may_think and calls.alone(""):
+        entries.append(f'"{_CALLS}" {in_thought} {WS}')
+    return Grammar(
+        lark.text(" | ".join(entries)),
+        entry=_REPLY,
+        calls_entry=_CALLS if in_thought else None,
+        phrases=tuple(lark.phrases),
+        given=rules.given,
+        answer_entry=_ANSWER,
+        may_be_cut=not first_calls,
+    )
+
+
 class _CallRules:
     def __init__(self, lark: Lark, rules: ReplyRules, ways: Sequence[Calls]) -> None:
         self._lark, self._rules, self._ways = lark, rules, ways
@@ -103,6 +132,16 @@ class _CallRules:
     def alone(self, lead: str) -> str | None:
         first = ((way, self._call(way, way.before + way.head, lead)) for way in self._ways)
         return self._lark.choice([call and f"{call} {self._following(way)}" for way, call in first])
+
+    def at_start(self) -> str | None:
+        """A trigger makes it a call, even where another rule could read on."""
+        options = []
+        for way in self._ways:
+            trigger, rest = split(way) if way.trigger else ("", way.before + way.head)
+            if call := self._call(way, rest):
+                start = trigger and self._lark.lazy(f"/{flexible(trigger)}/")
+                options.append(f"{start} {call} {self._following(way)}")
+        return self._lark.choice(options)
 
     def among_text(self) -> str:
         """Text runs up to where a call may begin, and on unless what follows makes it one."""

@@ -4,7 +4,10 @@ Its lexer is greedy and never backs up. So of two lexemes that may come next, ne
 start of the other and its sequel: text that belongs together is one lexeme.
 """
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 
 from warmlm.chat.syntax.patterns import GAP, WHITESPACE, flexible, may_be_empty
 from warmlm_engines.protocol import Phrase, PhraseKind
@@ -12,6 +15,11 @@ from warmlm_engines.protocol import Phrase, PhraseKind
 ANYTHING = "(?s:.*)"
 # The rule for whitespace that may be left out.
 WS = "ws"
+
+_LONGEST_TERMINALS = 30_000_000
+_LITERAL = re.compile(r'(?://|#).*|"(?:[^"\\\n]|\\.)*+"?|/(?:[^/\\\n]|\\.)*+/?')
+_DEFINITION = re.compile(r"(?m)^[ \t]*+[?!]?([\w-]++)(?:\.-?\d+)?[ \t]*+(?:\[[^\]\n]*+\])?[ \t]*+:")
+_TERMINAL = re.compile(r"(?<![\w-])_?[A-Z][\w-]*+")
 
 
 def lexeme(expression: str) -> str:
@@ -29,6 +37,27 @@ def after_gap(pattern: str, field: str = "") -> str:
 def all_of(expressions: Iterable[str], but_not: Iterable[str] = ()) -> str:
     """A terminal."""
     return f"({' & '.join([*(f'/{e}/' for e in expressions), *(f'~/{e}/' for e in but_not)])})"
+
+
+def is_too_long(grammar: str) -> bool:
+    """llguidance spells every terminal out, and a few lines can double one again and again.
+
+    One that refers to itself has no end.
+    """
+    plain = _LITERAL.sub(lambda found: " " * len(found[0]), grammar)
+    _, *parts = _DEFINITION.split(plain)
+    bodies = dict(zip(parts[::2], parts[1::2], strict=True))
+    uses = {name: _TERMINAL.findall(body) for name, body in bodies.items() if name.isupper()}
+    sizes, total = dict[str, int](), 0
+    with suppress(CycleError):
+        for name in TopologicalSorter(uses).static_order():
+            sizes[name] = len(bodies.get(name, "")) + sum(
+                map(sizes.__getitem__, uses.get(name, ()))
+            )
+            if (total := total + sizes[name]) > _LONGEST_TERMINALS:
+                break
+        return total > _LONGEST_TERMINALS
+    return True
 
 
 class Lark:

@@ -62,10 +62,11 @@ class Parser:
     def _read(self) -> Reader[None]:
         cursor = self._cursor
         landmarks = any_of([self._markup, self._quoted, self._opening, self._trigger])
+        is_bound = self._rules.answer is not None or self._rules.given is not None
         with suppress(Unfinished):
             yield from self._skip_markup()
-            # Only at its start can a JSON answer be a call. Markers inside it are its text.
-            if self._rules.answer is not None and not (yield from self._read_calls()):
+            # Only at its start can a bound answer be a call. Markers inside it are its text.
+            if is_bound and not (yield from self._read_calls()):
                 yield from cursor.until("(?!)", self._say)
             while (yield from cursor.until(landmarks, self._say)):
                 if (yield from cursor.peek(self._markup)):
@@ -74,6 +75,9 @@ class Parser:
                     self._say(cursor.take(len(quoted[0])))
                 elif not ((yield from self._may_be_call()) and (yield from self._read_calls())):
                     self._say(cursor.take(1))
+        # A whole answer may be no more than what a call begins with.
+        if self._rules.given is not None and self._tokens_left and not self.in_call:
+            self._say("" if self.whole_calls else cursor.text)
 
     def _skip_markup(self) -> Reader[None]:
         """What opens an answer may be ordinary words, so it is dropped only here."""

@@ -38,6 +38,7 @@ from warmlm_engines.protocol import (
     Output,
     Refused,
     Step,
+    Tokenize,
     frame,
 )
 from warmlm_engines.waiting import Activity
@@ -128,7 +129,7 @@ class Worker:
                     self.is_loaded |= isinstance(event, Loaded)
                     return event
 
-    async def run(self, job: Job | Encode) -> AsyncGenerator[JobEvent]:
+    async def run(self, job: Job | Encode | Tokenize) -> AsyncGenerator[JobEvent]:
         """A job's verdict, then its outputs. Closing the generator early cancels the job."""
         if self._reason:
             raise ModelUnavailable(f"{self._name}: {self._reason}")

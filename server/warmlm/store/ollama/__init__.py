@@ -11,7 +11,14 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from warmlm.errors import SourceError
 from warmlm.settings import expand_home
-from warmlm.store.card import ModelCard, Presets, StatedSampling, read_card
+from warmlm.store.card import (
+    USUAL_WINDOW,
+    WHOLE_CONTEXT,
+    ModelCard,
+    Presets,
+    StatedSampling,
+    read_card,
+)
 from warmlm.store.gguf_header import read_gguf_header
 from warmlm.store.json_file import read_json
 from warmlm.store.ollama.layouts import Unserved, restated
@@ -54,14 +61,15 @@ class _Parameters(StatedSampling):
     stop: tuple[str, ...] = ()
     num_ctx: int = 0
     num_predict: int = 0
-    repeat_last_n: int = 64
+    repeat_last_n: int = USUAL_WINDOW
 
     @property
     def penalty_window(self) -> int | None:
         is_set = "repeat_last_n" in self.model_fields_set
         repeats = self.repetition_penalty not in (None, 1)
         applies = is_set or repeats or self.presence_penalty or self.frequency_penalty
-        return self.repeat_last_n if applies and self.repeat_last_n >= 0 else None
+        size = self.repeat_last_n if self.repeat_last_n >= 0 else WHOLE_CONTEXT
+        return size if applies else None
 
 
 class _Message(BaseModel):

@@ -121,7 +121,7 @@ def test_a_requests_template_takes_the_place_of_the_models(client):
         ({"model": ""}, 400, "model is required"),
         ({"prompt": "z" * 99999}, 400, "maximum context length is"),
         ({"options": {"mirostat": 2}}, 400, "options.mirostat is not supported"),
-        ({"options": {"typical_p": 0.7}}, 400, "options.typical_p is not supported"),
+        ({"options": {"tfs_z": 0.7}}, 400, "options.tfs_z is not supported"),
         ({"options": {"top_k": "many"}}, 400, "options.top_k"),
         ({"keep_alive": "1 day"}, 400, "keep_alive: '1 day' is not a duration"),
         ({"format": "yaml"}, 400, "format: 'yaml'"),

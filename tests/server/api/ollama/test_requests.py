@@ -1,6 +1,8 @@
 """What the fields of Ollama's requests mean."""
 
 import json
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +10,7 @@ from tests.support.server import user
 from warmlm.api.ollama.chat import OllamaChat
 from warmlm.api.ollama.template import fill
 from warmlm.errors import InvalidRequest
+from warmlm.store.card import Presets, read_card
 
 # fmt: off
 DEFAULTS = {
@@ -37,9 +40,23 @@ def test_ollamas_defaults_pass_and_become_our_sampling():
     }
     assert read(options={}).options.sampling == {}
     assert read(options={"seed": 0}).options.sampling == {"seed": 0}
-    assert read(options={"presence_penalty": 1}).options.sampling["penalty_window"] == 64
     with pytest.raises(InvalidRequest, match="penalize_newline"):
         read(options=DEFAULTS | {"penalize_newline": False})
+
+
+@pytest.mark.parametrize(
+    ("asked", "preset", "window"),
+    [
+        ({}, {}, 64),
+        ({}, {"penalty_window": 256}, 256),
+        ({"repeat_last_n": 0}, {"penalty_window": 256}, 0),
+    ],
+)
+def test_penalties_count_the_requests_window_or_the_models_or_ollamas(tiny, asked, preset, window):
+    card = replace(read_card(tiny("qwen2").folder), presets=Presets(sampling=preset))
+    model = SimpleNamespace(card=card, check_tokens=lambda *_: None)
+    options = read(options={"repeat_penalty": 1.2} | asked).request_options()
+    assert options.resolve(model, {}).sampling.penalty_window == window
 
 
 @pytest.mark.parametrize(

@@ -116,5 +116,5 @@ def test_a_bad_request_names_its_field(server, body, param):
 
 def test_a_base_model_says_where_it_can_be_used(server):
     with pytest.raises(openai.BadRequestError, match="no chat template; use it at /v1/completions"):
-        server.create("hi")
+        server.create("hi", model="coder")
     assert server.openai.models.retrieve("coder").capabilities == ["completion"]

@@ -221,7 +221,6 @@ def test_an_agents_history_becomes_whole_turns():
     [
         ({"background": True}, "background"),
         ({"truncation": "auto"}, "truncation"),
-        ({"text": {"verbosity": "low"}}, "text.verbosity"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
         ({"input": []}, "input"),
         ({"input": [{"type": "web_search_call"}]}, "input[0]"),

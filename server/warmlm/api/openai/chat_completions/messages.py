@@ -20,6 +20,8 @@ class _ToolCall(Wire):
 
 
 class ChatMessage(Wire):
+    place = "messages[]."
+
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Parts = []
     name: str | None = None

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from warmlm import limits
+from warmlm.api.wire.answer_fields import AnswerFields
 from warmlm.api.wire.base import Many, ToolName, Wire, string_as
 from warmlm.chat.conversation import Mode, ReplyForm, Schema, Tool
 from warmlm.errors import InvalidRequest
@@ -44,7 +45,7 @@ class _JsonSchema(Wire):
     strict: bool = False
 
 
-class _ResponseFormat(Wire):
+class ResponseFormat(Wire):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: _JsonSchema | None = None
     # llama-server's spelling.
@@ -64,11 +65,11 @@ class _ResponseFormat(Wire):
         return Schema.of(self.body or {"type": "object"}, "response_format.schema")
 
 
-class ToolFields(Wire):
+class ToolFields(AnswerFields):
     tools: Many[_Tool] = Field([], max_length=limits.TOOLS)
     tool_choice: Annotated[_ToolChoice, string_as("type")] = _ToolChoice(type="auto")
     parallel_tool_calls: bool = True
-    response_format: _ResponseFormat = _ResponseFormat(type="text")
+    response_format: ResponseFormat = ResponseFormat(type="text")
 
     def form(self) -> ReplyForm:
         tools = [tool.translate(place) for place, tool in enumerate(self.tools)]
@@ -83,5 +84,5 @@ class ToolFields(Wire):
                 mode, chosen = allowed.mode, {tool.function.name for tool in allowed.tools}
             case _:
                 raise InvalidRequest("tool_choice does not say which tool.", "tool_choice")
-        answer = self.response_format.translate()
+        answer = self.answer(self.response_format.translate())
         return ReplyForm.of(tools, mode, chosen, parallel=parallel, answer=answer)

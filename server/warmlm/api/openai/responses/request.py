@@ -34,8 +34,6 @@ class _Format(Wire):
 
 
 class _Text(Wire):
-    not_built = {"verbosity": ("medium",)}
-
     format: _Format = _Format()
 
 
@@ -47,7 +45,7 @@ class _Reasoning(Wire):
 class ResponsesRequest(ConversationFields):
     not_built = {
         **ConversationFields.not_built,
-        **dict.fromkeys(("conversation", "prompt", "moderation", "response_format"), ()),
+        **dict.fromkeys(("conversation", "prompt"), ()),
         "background": (False,),
         "truncation": ("disabled",),
         "context_management": ([],),
@@ -78,9 +76,9 @@ class ResponsesRequest(ConversationFields):
         system = [Message("system", self.instructions)] if self.instructions else []
         if not (messages := (*system, *translate(history, len(history) - len(self.input)))):
             raise InvalidRequest("input is required.", "input")
-        answer = self.text.format.translate()
+        answer = self.answer(self.text.format.translate())
         form = toolbox.form(self.tool_choice, answer, parallel=self.parallel_tool_calls)
-        reasoning = Reasoning(effort=self.reasoning.effort)
+        reasoning = self._reasoning(Reasoning(effort=self.reasoning.effort))
         return Conversation(messages, self.template_options, form, reasoning, param="input")
 
     def options(self) -> RequestOptions:

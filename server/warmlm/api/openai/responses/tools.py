@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from warmlm import limits
 from warmlm.api.wire.base import Many, ToolName, Wire
-from warmlm.chat.conversation import Mode, ReplyForm, Schema, Tool
+from warmlm.chat.conversation import GivenGrammar, Mode, ReplyForm, Schema, Tool
 from warmlm.chat.schemas.enforcement import Relaxation
 from warmlm.chat.schemas.lark_pattern import lark_pattern
 from warmlm.errors import InvalidRequest, ModelUnavailable
@@ -96,7 +96,9 @@ class Toolbox:
                 return each
         raise ModelUnavailable(f"The model called {name!r}, which is not among the tools.")
 
-    def form(self, choice: ToolChoice, answer: Schema | None, *, parallel: bool) -> ReplyForm:
+    def form(
+        self, choice: ToolChoice, answer: Schema | GivenGrammar | None, *, parallel: bool
+    ) -> ReplyForm:
         mode: Mode
         named: Sequence[_Named] | None
         match choice.type:
