@@ -16,10 +16,12 @@ from warmlm.errors import (
 
 if TYPE_CHECKING:
     from warmlm.client import Options, Pool
-    from warmlm.client.stream import Piece, Reply, Stream, ToolCall
+    from warmlm.client.stream import Piece, Reply, Stream, TokenLogprob, ToolCall
     from warmlm.pictures.part import picture
     from warmlm.pool.status import Status
     from warmlm.store.progress import Progress
+
+    __version__: str
 
 __all__ = [
     "Conflict",
@@ -35,6 +37,7 @@ __all__ = [
     "SettingsError",
     "Status",
     "Stream",
+    "TokenLogprob",
     "ToolCall",
     "UnknownModel",
     "WarmlmError",
@@ -44,7 +47,7 @@ __all__ = [
 # Imported on first use, so that the command starts fast.
 _MODULES = {
     **dict.fromkeys(("Options", "Pool"), "client"),
-    **dict.fromkeys(("Piece", "Reply", "Stream", "ToolCall"), "client.stream"),
+    **dict.fromkeys(("Piece", "Reply", "Stream", "TokenLogprob", "ToolCall"), "client.stream"),
     "picture": "pictures.part",
     "Status": "pool.status",
     "Progress": "store.progress",
@@ -53,6 +56,8 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("warmlm")
         if name not in _MODULES:
             raise AttributeError(f"module 'warmlm' has no attribute {name!r}")
         return getattr(import_module(f"warmlm.{_MODULES[name]}"), name)

@@ -1,10 +1,11 @@
 """The pool in a program of your own, with no HTTP. See docs/reference/python.md."""
 
+import asyncio
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import copy_context
 from pathlib import Path
-from typing import Any, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -12,8 +13,9 @@ from pydantic_core import to_jsonable_python
 from warmlm import pool, settings
 from warmlm.api.openai.chat_completions.request import ChatRequest
 from warmlm.api.openai.completions import CompletionRequest
-from warmlm.api.wire.generation_fields import Effort
 from warmlm.client.event_loop import EventLoop
+from warmlm.client.options import CompletionOptions
+from warmlm.client.options import Options as Options
 from warmlm.client.stream import Reply, Stream
 from warmlm.errors import InvalidRequest, SettingsError
 from warmlm.inference.embedding import floats
@@ -26,37 +28,6 @@ from warmlm.upstream.member import UpstreamMember
 
 Shape = TypeVar("Shape", bound=BaseModel)
 Messages = str | Sequence[Mapping[str, Any]]
-
-
-class _SamplingOptions(TypedDict, total=False):
-    model: str
-    adapter: str | Sequence[str | Mapping[str, Any]]
-    max_tokens: int
-    stop: str | Sequence[str]
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    repetition_penalty: float
-    frequency_penalty: float
-    presence_penalty: float
-    logit_bias: Mapping[int, float]
-    seed: int
-    ignore_eos: bool
-    stop_on_repetition: bool
-
-
-class Options(_SamplingOptions, total=False):
-    """As in a chat completion request."""
-
-    tools: Sequence[Mapping[str, Any]]
-    tool_choice: str | Mapping[str, Any]
-    parallel_tool_calls: bool
-    response_format: Mapping[str, Any]
-    enable_thinking: bool
-    reasoning_effort: Effort
-    thinking_budget: int
-    chat_template_kwargs: Mapping[str, Any]
 
 
 class Pool:
@@ -94,6 +65,15 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self.close)
+
     def close(self) -> None:
         """End the models' processes. Replies that are still being made fail."""
         self._loop.close(self._pool.close)
@@ -102,35 +82,53 @@ class Pool:
         with self.stream(messages, **options) as stream:
             return stream.result()
 
+    async def achat(self, messages: Messages, **options: Unpack[Options]) -> Reply:
+        with self.stream(messages, **options) as stream:
+            return await stream.aresult()
+
     def stream(self, messages: Messages, **options: Unpack[Options]) -> Stream:
         given = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
         body = ChatRequest.parse(_body(options, Options, messages=given))
         model, resolved, _ = body.route(self._pool)
-        return self._loop.stream(model.chat(body.conversation(), resolved))
+        return self._loop.stream(model.chat(body.conversation(), resolved), body.n)
 
     def parse(self, messages: Messages, shape: type[Shape], **options: Unpack[Options]) -> Shape:
         """An answer in the class's schema. What no grammar can enforce, pydantic still checks."""
-        schema = {"schema": shape.model_json_schema()}
-        options["response_format"] = {"type": "json_schema", "json_schema": schema}
-        reply = self.chat(messages, **options)
-        if reply.finish_reason != "stop":
-            message = f"The reply ended with {reply.finish_reason!r}, and is no {shape.__name__}."
-            raise InvalidRequest(message, "max_tokens")
-        return shape.model_validate_json(reply.text)
+        return _instance(shape, self.chat(messages, **_shaped(shape, options)))
 
-    def complete(self, prompt: str, **options: Unpack[_SamplingOptions]) -> Stream:
+    async def aparse(
+        self, messages: Messages, shape: type[Shape], **options: Unpack[Options]
+    ) -> Shape:
+        return _instance(shape, await self.achat(messages, **_shaped(shape, options)))
+
+    def complete(self, prompt: str, **options: Unpack[CompletionOptions]) -> Stream:
         """Continue a text, with no chat template."""
-        body = CompletionRequest.parse(_body(options, _SamplingOptions, prompt=_listed([prompt])))
+        given: dict[str, Any] = dict(options)
+        if given.get("logprobs"):
+            given["logprobs"] = given.pop("top_logprobs", None) or 0
+        body = CompletionRequest.parse(_body(given, CompletionOptions, prompt=_listed([prompt])))
         model, resolved, _ = body.route(self._pool)
-        return self._loop.stream(body.events(model, resolved))
+        return self._loop.stream(body.events(model, resolved), body.n)
 
     def embed(
-        self, texts: Iterable[str], *, model: str | None = None, truncate: bool = False
+        self,
+        texts: Iterable[str],
+        *,
+        model: str | None = None,
+        truncate: bool = False,
+        dimensions: int | None = None,
     ) -> list[list[float]]:
-        work = self._model_for("embeddings", model).embed(
-            _listed(texts), None, truncate=truncate or None
-        )
-        return [list(floats(vector)) for vector in self._loop.run(work).vectors]
+        return self._loop.run(self._embed(_listed(texts), model, truncate, dimensions))
+
+    async def aembed(
+        self,
+        texts: Iterable[str],
+        *,
+        model: str | None = None,
+        truncate: bool = False,
+        dimensions: int | None = None,
+    ) -> list[list[float]]:
+        return await self._loop.arun(self._embed(_listed(texts), model, truncate, dimensions))
 
     def rerank(
         self,
@@ -141,15 +139,32 @@ class Pool:
         truncate: bool = False,
     ) -> list[float]:
         """Each document's relevance from 0 to 1, in the order given."""
-        (query,), chosen = _listed([query]), self._model_for("rerank", model)
-        work = chosen.rerank(query, _listed(documents), truncate=truncate or None)
-        return [floats(vector)[0] for vector in self._loop.run(work).vectors]
+        return self._loop.run(
+            self._rerank(_listed([query])[0], _listed(documents), model, truncate)
+        )
+
+    async def arerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        *,
+        model: str | None = None,
+        truncate: bool = False,
+    ) -> list[float]:
+        work = self._rerank(_listed([query])[0], _listed(documents), model, truncate)
+        return await self._loop.arun(work)
 
     def load(self, model: str = "default") -> None:
         self._loop.run(self._pool.get(model).load())
 
+    async def aload(self, model: str = "default") -> None:
+        await self._loop.arun(self._pool.get(model).load())
+
     def unload(self, model: str = "default") -> None:
         self._loop.run(self._pool.get(model).unload())
+
+    async def aunload(self, model: str = "default") -> None:
+        await self._loop.arun(self._pool.get(model).unload())
 
     def add_adapter(self, name: str, source: str | Path, *, model: str = "default") -> None:
         """Or replace the one of that name."""
@@ -168,8 +183,38 @@ class Pool:
     def metrics(self) -> dict[str, Status]:
         return {model.name: self._loop.run(model.status()) for model in self._pool}
 
-    def _model_for(self, use: Use, name: str | None) -> Member:
-        return self._pool.get(name) if name else self._loop.run(self._pool.first_for(use))
+    async def _embed(
+        self, texts: list[str], name: str | None, truncate: bool, dimensions: int | None
+    ) -> list[list[float]]:
+        if dimensions is not None and (type(dimensions) is not int or dimensions < 1):
+            raise InvalidRequest("dimensions must be a whole number, 1 or more.", "dimensions")
+        model = await self._model_for("embeddings", name)
+        encoded = await model.embed(texts, dimensions, truncate=truncate or None)
+        return [list(floats(vector)) for vector in encoded.vectors]
+
+    async def _rerank(
+        self, query: str, documents: list[str], name: str | None, truncate: bool
+    ) -> list[float]:
+        model = await self._model_for("rerank", name)
+        encoded = await model.rerank(query, documents, truncate=truncate or None)
+        return [floats(vector)[0] for vector in encoded.vectors]
+
+    async def _model_for(self, use: Use, name: str | None) -> Member:
+        return self._pool.get(name) if name else await self._pool.first_for(use)
+
+
+def _shaped(shape: type[BaseModel], options: Options) -> Options:
+    if options.get("n", 1) != 1:
+        raise TypeError("parse returns one answer; for more, give chat a response_format")
+    schema = {"schema": shape.model_json_schema()}
+    return options | {"response_format": {"type": "json_schema", "json_schema": schema}}
+
+
+def _instance(shape: type[Shape], reply: Reply) -> Shape:
+    if reply.finish_reason != "stop":
+        message = f"The reply ended with {reply.finish_reason!r}, and is no {shape.__name__}."
+        raise InvalidRequest(message, "max_tokens")
+    return shape.model_validate_json(reply.text)
 
 
 def _body(options: Mapping[str, Any], known: type, **fields: object) -> bytes:

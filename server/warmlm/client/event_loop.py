@@ -2,15 +2,15 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import aclosing
 from contextvars import Context
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import uvloop
 
+from warmlm.client.arrivals import Arrivals
 from warmlm.client.stream import Stream
 from warmlm.errors import ModelUnavailable
 from warmlm.inference.events import ReplyEvent
@@ -34,27 +34,24 @@ class EventLoop:
             # After Ctrl-C.
             future.cancel()
 
-    def stream(self, events: AsyncGenerator[ReplyEvent]) -> Stream:
+    async def arun(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """From another event loop. Cancelling this cancels the work."""
+        return await asyncio.wrap_future(self._start(work))
+
+    def stream(self, events: AsyncGenerator[ReplyEvent], choices: int) -> Stream:
         """It starts at once, and does not wait for its reader."""
-        arrived = SimpleQueue[ReplyEvent | None]()
+        arrivals = Arrivals()
 
         async def pump() -> None:
             async with aclosing(events):
                 async for event in events:
-                    arrived.put(event)
-
-        def read() -> Iterator[ReplyEvent]:
-            try:
-                while (event := arrived.get()) is not None:
-                    yield event
-            finally:
-                is_cancelled = future.cancel()
-            if not is_cancelled:
-                future.result()
+                    arrivals.put(event)
 
         future = self._start(pump())
-        future.add_done_callback(lambda _: arrived.put(None))
-        return Stream(read(), future.cancel)
+        future.add_done_callback(
+            lambda _: arrivals.put(None if future.cancelled() else future.exception())
+        )
+        return Stream(arrivals, future.cancel, choices)
 
     def close(self, clear_up: Callable[[], Coroutine[Any, Any, None]]) -> None:
         with self._closing:

@@ -1,9 +1,11 @@
 """The Python API, on real weights and with no server."""
 
+import asyncio
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from typing import Literal
 
 import psutil
@@ -139,3 +141,36 @@ def test_the_command_imports_nothing_heavy_for_its_help():
     code = "import sys, warmlm.cli; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"pydantic", "fastapi", "httpx2", "psutil", "asyncio"}.isdisjoint(modules)
+
+
+@pytest.mark.parametrize("model", ["chat", "tiny"])
+def test_choices_with_their_probabilities_under_a_regex(pool, model):
+    options = {"model": model, "n": 2, "regex": "[a-c]{4}", "logprobs": True, "top_logprobs": 2}
+    options |= {"typical_p": 0.9, "dry_multiplier": 1, "bad_words": ["abc"]}
+    for reply in (pool.chat("hi", **options), pool.complete("hi", **options).result()):
+        assert [len(choice.text) for choice in reply.choices] == [4, 4]
+        for choice in reply.choices:
+            assert "".join(entry.token for entry in choice.logprobs) == choice.text
+            assert all(len(entry.top_logprobs) == 2 for entry in choice.logprobs)
+
+
+def test_cancelling_a_task_stops_its_work(pool):
+    async def main():
+        assert (await pool.achat("hi", max_tokens=2)).completion_tokens <= 2
+        async with pool.stream("hi", ignore_eos=True, max_tokens=3) as stream:
+            assert "".join([piece.text async for piece in stream]) == (await stream.aresult()).text
+        task = asyncio.create_task(pool.achat("hi", **ENDLESS))
+        await asyncio.to_thread(until, lambda: pool.metrics()["chat"].running)
+        task.cancel()
+        await asyncio.wait([task])
+        with pytest.raises(warmlm.InvalidRequest, match="This model is for chat"):
+            await pool.aembed(["hi"], model="chat", dimensions=4)
+
+    before = pool.metrics()["chat"].tally.generated_tokens
+    asyncio.run(main())
+    until(lambda: pool.metrics()["chat"].running == 0)
+    assert pool.metrics()["chat"].tally.generated_tokens - before < ENDLESS["max_tokens"]
+
+
+def test_the_version_is_the_packages():
+    assert warmlm.__version__ == version("warmlm")
