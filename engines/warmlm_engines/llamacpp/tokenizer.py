@@ -62,12 +62,8 @@ class GgufTokenizer(Tokenizer):
         bare, whole = self.encode_plain("a"), self._tokenize_bytes(b"a", markers=False, framed=True)
         start = next(n for n in range(len(whole)) if whole[n : n + len(bare)] == bare)
         before, after = whole[:start], whole[start + len(bare) :]
-        vocab = self._vocab
-        doubled = llama_cpp.llama_vocab_get_add_eos(vocab) and llama_cpp.llama_vocab_get_add_sep(
-            vocab
-        )
-        is_bert = llama_cpp.llama_vocab_type(vocab) == llama_cpp.LLAMA_VOCAB_TYPE_WPM
-        between = [*after, llama_cpp.llama_vocab_sep(vocab)] if doubled and not is_bert else after
+        # Older files do not say which it is, or say so wrongly. RoBERTa's token tells.
+        between = after * 2 if list(map(self._text, after)) == ["</s>"] else after
         return [before, between, after] if pair else [before, after]
 
     def _tokenize(self, text: str, *, markers: bool) -> list[int]:

@@ -1,6 +1,7 @@
 """The worker of a model that embeds or ranks."""
 
 import os
+import re
 import threading
 from queue import SimpleQueue
 from typing import NoReturn
@@ -22,6 +23,7 @@ from warmlm_engines.protocol import (
 from warmlm_engines.scheduler.encoder_queue import EncoderQueue
 from warmlm_engines.tokenizer import Tokenizer
 from warmlm_engines.waiting import check_wanted
+from warmlm_engines.weights import Weights, conversion_stem
 from warmlm_engines.worker.encoder_intake import EncoderIntake
 from warmlm_engines.worker.lanes import Lanes
 from warmlm_engines.worker.memory_report import MemoryReport
@@ -32,7 +34,16 @@ from warmlm_engines.worker.startup import start_engine
 def open_intake(engine: EncodingEngine, tokenizer: Tokenizer, spec: ModelSpec) -> EncoderIntake:
     if spec.recipe.pooling == "rank" and (template := spec.weights.metadata.get(RERANK_TEMPLATE)):
         return EncoderIntake.from_template(tokenizer, template, spec.context)
-    return EncoderIntake(tokenizer, engine.frame(spec, tokenizer), spec.context)
+    frame = engine.frame(spec, tokenizer)
+    if spec.recipe.pooling == "last" and not frame[-1] and _is_qwens(spec.weights):
+        # Its vector is that of this token, which not every build says to add.
+        frame = [frame[0], tokenizer.encode("<|endoftext|>")]
+    return EncoderIntake(tokenizer, frame, spec.context)
+
+
+def _is_qwens(weights: Weights) -> bool:
+    names = f"{weights.metadata.get('general.name')} {conversion_stem(weights.path)}"
+    return bool(re.search(r"(?i)qwen3[- _]embedding", names))
 
 
 class EncoderWorker:

@@ -4,6 +4,7 @@ Activations are float32 whatever the weights are: vectors are kept for long, and
 in 16 bits.
 """
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,7 +50,7 @@ class Parameters:
 
     def linear(self, module: str, x: mx.array) -> mx.array:
         if module not in self._packings:
-            return self._biased(module, x @ self._weight(module).T)
+            return self._biased(module, _product(x, self._weight(module)))
         given = {**self._scaling(module), **self._packings[module]}
         return self._biased(module, mx.quantized_matmul(x, self._weight(module), **given))
 
@@ -80,6 +81,13 @@ class Parameters:
     def _scaling(self, module: str) -> dict[str, mx.array]:
         names = {part: f"{module}.{part}" for part in _PARTS[1:]}
         return {part: self._arrays[name] for part, name in names.items() if name in self._arrays}
+
+
+def _product(x: mx.array, weight: mx.array) -> mx.array:
+    if sys.platform == "darwin" or mx.default_device().type == mx.gpu:
+        return x @ weight.T
+    # MLX's Linux build has an unoptimised BLAS, and no other engine runs MPNet.
+    return mx.array(np.asarray(x) @ np.asarray(weight.astype(mx.float32)).T)
 
 
 def _read(tensor: Stored) -> mx.array:
