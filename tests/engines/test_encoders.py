@@ -1,6 +1,10 @@
 """Each family of encoders on each engine, against sentence-transformers."""
 
+import json
+import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from functools import cache
 
@@ -8,6 +12,7 @@ import numpy as np
 import pytest
 
 from tests.support import loading, tiny_encoders
+from tests.support.server import ROOT
 from tests.support.tiny_encoders import CONTEXT, QUERY, change_config
 from warmlm.errors import SourceError
 from warmlm.pool.engine_choice import described_engines
@@ -34,7 +39,7 @@ def made(tmp_path_factory):
 def run(name, path, texts, home, quantize="none"):
     engine, card = loading.engine(name), read_card(path)
     assert not [*described_engines()[name].encoder_faults(card.weights)]
-    assert card.footprint.trained_context == CONTEXT
+    assert card.footprint.trained_context == CONTEXT or card.format == "gguf"
     recipe = Recipe(card.weights, quantize, pooling=card.pooling)
     spec = replace(loading.spec(name, path, home), recipe=recipe, context=CONTEXT, step_tokens=1024)
     inputs = tuple((QUERY, text) if card.pooling == "rank" else (text,) for text in texts)
@@ -92,6 +97,33 @@ def test_a_build_that_was_quantised_for_mlx(kind, name, made, home, tmp_path):
     """The tiny models' weights are exact in 4 bits."""
     model = made("embedder", kind)
     check("mlx", model, home, tiny_encoders.write_mlx_build(model, tmp_path / name))
+
+
+def test_qwens_last_token_is_added_where_a_build_leaves_it_out(made, home, tmp_path):
+    model = made("embedder", "qwen3")
+    file = shutil.copytree(model.folder, tmp_path / "Qwen3-Embedding-0.6B") / "tokenizer.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"post_processor": None}))
+    got = run("mlx", file.parent, model.texts[:1], home)
+    np.testing.assert_allclose(got, model.expected[:1], atol=TOLERANCE["mlx"])
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(not os.environ.get("WARMLM_LLAMA_SOURCE"), reason="needs llama.cpp's source")
+def test_the_files_that_llama_cpps_converter_writes(made, home, tmp_path):
+    embedders = ("xlm-roberta", "modernbert", "nomic_bert", "gemma3_text", "qwen3")
+    models = {kind: made("embedder", kind) for kind in embedders}
+    models |= {f"{kind}-ranks": made("reranker", kind) for kind in embedders[:2]}
+    models["Qwen3-Reranker"] = made("qwen_reranker")
+    for name, model in models.items():
+        shutil.copytree(model.folder, tmp_path / name)
+        if name in embedders:
+            shutil.copy(model.folder.with_name("bare") / "config.json", tmp_path / name)
+    change_config(tmp_path / "nomic_bert", **tiny_encoders.AS_NOMIC_STATES)
+    folders = [tmp_path / name for name in models]
+    command = [sys.executable, "-m", "tests.support.upstream_converter", *folders]
+    subprocess.run(command, cwd=ROOT, check=True)
+    for name, model in models.items():
+        check("llamacpp", model, home, tmp_path / f"{name}.gguf")
 
 
 def test_a_pooling_that_is_neither_stated_nor_known_is_not_guessed(made, tmp_path):

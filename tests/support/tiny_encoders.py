@@ -42,14 +42,22 @@ CONFIGS = {
     | {"dim": 64, "hidden_dim": 128, "n_layers": 2, "n_heads": 4},
     "modernbert": _COMMON
     | {"num_hidden_layers": 4, "local_attention": 16, "global_attn_every_n_layers": 3}
-    | {"global_rope_theta": 8e4, "local_rope_theta": 500.0, "classifier_pooling": "mean"},
+    | {"global_rope_theta": 8e4, "local_rope_theta": 500.0, "classifier_pooling": "mean"}
+    | {"norm_eps": 1e-5, "layer_norm_eps": 1e-5},
     "nomic_bert": _COMMON
     | {"n_positions": 8192, "max_trained_positions": CONTEXT, "rotary_emb_base": 1000}
     | {"activation_function": "swiglu", "prenorm": False, "rotary_emb_fraction": 1.0},
     "gemma3_text": _DECODER
     | {"use_bidirectional_attention": True, "query_pre_attn_scalar": 32, "sliding_window": 16}
-    | {"layer_types": ["sliding_attention", "full_attention"], "rope_local_base_freq": 500.0},
+    | {"num_hidden_layers": 6, "rope_local_base_freq": 500.0},
     "qwen3": _DECODER | {"rope_theta": 1e6, "tie_word_embeddings": True},
+}
+# The keys of nomic-embed-text's config.json that llama.cpp's converter insists on.
+AS_NOMIC_STATES = {
+    **dict.fromkeys(("causal", "qkv_proj_bias", "mlp_fc1_bias", "mlp_fc2_bias"), False),
+    "rotary_emb_interleaved": False,
+    "rotary_emb_scale_base": None,
+    "max_trained_positions": 2048,
 }
 _POOLING = {"xlm-roberta": "cls", "modernbert": "cls", "qwen3": "lasttoken"}
 _DENSE = {
@@ -58,7 +66,7 @@ _DENSE = {
 }
 _FRAMES = {
     "bert": ("[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1"),
-    "xlm-roberta": ("[CLS] $A [SEP]", "[CLS] $A [SEP] [SEP] $B [SEP]"),
+    "xlm-roberta": ("<s> $A </s>", "<s> $A </s> </s> $B </s>"),
     "qwen3": ("$A <|endoftext|>", "$A $B <|endoftext|>"),
 }
 # As on Qwen3-Reranker's page.
@@ -159,17 +167,20 @@ def _tokenizer(folder, kind):
     write_byte_level(folder, f"{TEXT}\nyes\nno\n" * 2, 350)
     (folder / "chat_template.jinja").unlink()
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.add_special_tokens(["[CLS]", "[SEP]"])
+    opening, closing = ("<s>", "</s>") if kind == "xlm-roberta" else ("[CLS]", "[SEP]")
+    tokenizer.add_special_tokens([opening, closing])
     tokenizer.add_tokens([AddedToken(" " * 8)] if kind == "modernbert" else [])
+    tokenizer.add_tokens([f"<unused{n}>" for n in range(tokenizer.get_vocab_size(), VOCABULARY)])
     single, pair = _FRAMES.get(kind, ("[CLS] $A [SEP]", "[CLS] $A [SEP] $B [SEP]"))
-    ids = [(text, tokenizer.token_to_id(text)) for text in ("[CLS]", "[SEP]", "<|endoftext|>")]
+    ids = [(text, tokenizer.token_to_id(text)) for text in (opening, closing, "<|endoftext|>")]
     tokenizer.post_processor = processors.TemplateProcessing(single, pair, ids)
     tokenizer.save(str(folder / "tokenizer.json"))
     inputs = ["input_ids", "attention_mask", *(["token_type_ids"] if kind == "bert" else [])]
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs}
     settings |= {
         "pad_token": "<|im_end|>",
-        "eos_token": "<|endoftext|>",
+        "eos_token": "<|endoftext|>" if kind == "qwen3" else closing,
+        **({} if kind == "qwen3" else {"bos_token": opening}),
         "model_max_length": CONTEXT,
     }
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))

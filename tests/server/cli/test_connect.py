@@ -7,6 +7,7 @@ import yaml
 
 from tests.support.server import warmlm
 from warmlm.cli.clients import CLIENTS, Endpoint
+from warmlm.cli.embedding_clients import EMBEDDING_CLIENTS
 
 AWKWARD = Endpoint("http://127.0.0.1:1", 'my "é" $(model): 1', 12_345, None)
 
@@ -28,6 +29,13 @@ def test_settings_parse_and_keep_an_awkward_name(client, read):
 def test_variables_survive_the_shell(client):
     ((_, text),) = CLIENTS[client](AWKWARD)
     assert f"={AWKWARD.model}\n" in subprocess.check_output(["sh", "-c", f"{text}\nenv"], text=True)
+
+
+def test_continues_embedder_follows_its_chat_model_in_one_list():
+    pieces = [*CLIENTS["continue"](AWKWARD), *EMBEDDING_CLIENTS["continue"](AWKWARD)]
+    _, embedder = yaml.safe_load("\n".join(text for _, text in pieces))["models"]
+    assert (embedder["model"], embedder["roles"]) == (AWKWARD.model, ["embed"])
+    assert embedder["requestOptions"] == {"extraBodyProperties": {"truncate": True}}
 
 
 def test_what_it_prints_works_and_no_file_is_written(echo, tmp_path):

@@ -10,8 +10,10 @@ from warmlm.errors import SettingsError
 from warmlm.settings import load_settings
 from warmlm.store.disk import Folder
 from warmlm.store.preview import preview
-from warmlm.tuning.config_text import config_text
+from warmlm.store.source import locate, parse_source
+from warmlm.tuning.config_text import config_text, encoder_config_text
 from warmlm.tuning.doctor import Audit, Installed
+from warmlm.tuning.encoder import tune_encoder
 from warmlm.tuning.hardware import Accelerator, Hardware
 from warmlm.tuning.tune import tune
 from warmlm_engines.protocol import Device
@@ -131,6 +133,16 @@ def test_the_file_serves_and_passes_the_smoke_test_and_is_not_overwritten(smollm
     file.write_text("# mine")
     assert "add --force" in warmlm("tune", "--output", file, home=home).stderr
     assert file.read_text() == "# mine"
+
+
+def test_an_embedder_is_set_to_cut_long_inputs(tmp_path):
+    folder = locate(parse_source("sentence-transformers/all-MiniLM-L6-v2"))
+    tuned = tune_encoder(machine(16), str(folder), preview(folder))
+    (file := tmp_path / "tuned.toml").write_text(encoder_config_text(tuned))
+    settings = load_settings(file).models["embed"]
+    assert (settings.truncate, settings.context, settings.engine) == (True, 256, "llamacpp")
+    with pytest.raises(SettingsError, match="choose a smaller model"):
+        tune_encoder(machine(0.1), str(folder), preview(folder))
 
 
 def test_a_failed_smoke_test_says_what_to_lower(start_scripted, home):

@@ -89,7 +89,12 @@ def test_the_key_covers_every_route_but_health_and_the_page(keyed):
         "/openapi.json", headers={"x-api-key": KEY, "Host": "llm.example"}
     ).json()["paths"]
     routes = [(method, path) for path, methods in paths.items() for method in methods]
-    routes += [("get", "/openapi.json"), ("post", "/v2/rerank"), ("get", "/nothing")]
+    routes += [
+        ("get", "/openapi.json"),
+        ("post", "/v2/rerank"),
+        ("post", "/rerank"),
+        ("get", "/nothing"),
+    ]
     assert len(routes) > 20
     for method, path in routes:
         for headers in ({}, {"Authorization": f"Bearer {KEY}x"}, {"x-api-key": "é".encode()}):

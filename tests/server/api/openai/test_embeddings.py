@@ -47,13 +47,14 @@ def with_pooling(source, folder, embedder, mode):
 
 @pytest.fixture(scope="module")
 def server(folders, tiny, home):
-    """Each model by name and as a GGUF file, and two that pool in other ways."""
+    """Each model by name and as a GGUF file, two that pool in other ways, and one on MLX."""
     for name, folder in folders.items():
         result = warmlm("convert", folder, home / f"{name}.gguf", home=home)
         assert result.returncode == 0, result.stderr
     with_pooling(folders[EMBEDDER], home / "cls", folders[EMBEDDER], "cls_token")
     with_pooling(tiny("qwen3").folder, home / "last", folders[EMBEDDER], "lasttoken")
     sources = [*folders, *(f"./{name}.gguf" for name in folders), "./cls", "./last"]
+    sources += [f"cuts={EMBEDDER}", "--set", "cuts.engine=mlx", "--set", "cuts.truncate=true"]
     offline = {"HF_HUB_CACHE": caches()[0], "HF_HUB_OFFLINE": 1}
     with Server(*sources, "--no-preload", "--batch-tokens", 600, home=home, **offline) as server:
         yield server
@@ -104,12 +105,41 @@ def test_a_marker_in_a_text_stays_text(server):
 
 
 def test_a_long_input_is_refused_or_cut_where_the_reference_cuts_it(server, folders):
-    with pytest.raises(openai.BadRequestError, match=r"is 256 tokens.*truncate") as refusal:
+    with pytest.raises(
+        openai.BadRequestError, match=r"is 256 tokens.*setting truncate = true"
+    ) as refusal:
         embed(server, ["short", LONG])
     assert (refusal.value.param, refusal.value.code) == ("input[1]", "context_length_exceeded")
     expected = SentenceTransformer(str(folders[EMBEDDER])).encode(LONG)
     assert embed(server, LONG, extra_body={"truncate": True})[0] @ expected > 0.9999
     assert rerank(server, ["short", LONG])["error"]["param"] == "documents[1]"
+
+    assert embed(server, LONG, "cuts")[0] @ expected > 0.9999
+    old_route = server.http.post("/api/embeddings", json={"model": "cuts", "prompt": LONG})
+    assert old_route.json()["embedding"] @ expected > 0.9999
+    with pytest.raises(openai.BadRequestError, match="is 256 tokens"):
+        embed(server, LONG, "cuts", extra_body={"truncate": False})
+
+
+@pytest.mark.parametrize("model", [EMBEDDER, f"./{EMBEDDER}.gguf"])
+@pytest.mark.parametrize("ids", [[15339, 1917], [3923, 656, 39935, 288, 8343, 30]])
+def test_openais_token_ids_are_refused_with_langchains_remedy(server, model, ids):
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        embed(server, [ids], model)
+    assert embed(server, [7592, 2088], model)[0] @ embed(server, "hello world")[0] > 0.9999
+
+
+def test_a_reply_that_is_sent_in_pieces_is_whole(server):
+    vectors = embed(server, ["a", "b"] * 40, encoding_format="float")
+    assert vectors == pytest.approx(np.tile(embed(server, ["a", "b"]), (40, 1)), abs=1e-3)
+
+
+def test_connect_gives_langchain_what_it_must_send(server, home):
+    printed = warmlm("connect", "langchain", "--url", server.url, home=home).stdout
+    exec(printed.replace("from langchain_openai import", "#"), pasted := {"OpenAIEmbeddings": dict})
+    given = pasted["embeddings"]
+    assert (given["model"], given["check_embedding_ctx_length"]) == (EMBEDDER, False)
+    assert embed(server, LONG, given["model"], **given["model_kwargs"]).shape == (1, 384)
 
 
 @pytest.mark.parametrize("model", [RERANKER, f"./{RERANKER}.gguf"])
@@ -127,6 +157,8 @@ def test_top_n_and_documents_as_objects(server):
     reply = rerank(server, [{"text": text} for text in TEXTS[:3]], top_n=1, return_documents=True)
     assert [(r["index"], r["document"]) for r in reply["results"]] == [(1, {"text": TEXTS[1]})]
     assert rerank(server, [], model=None)["model"] == RERANKER
+    bare = server.http.post("/rerank", json={"query": QUERY, "documents": TEXTS[:3]}).json()
+    assert bare["results"][0]["index"] == 1
 
 
 def test_a_model_says_what_it_is_for(server, echo):
