@@ -64,6 +64,7 @@ def test_a_familys_vectors_are_the_references(engine, kind, made, home):
     check(engine, made("embedder", kind), home)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", ["modernbert", "gemma3_text", "qwen3"])
 def test_the_older_spelling_of_a_configuration_means_the_same(kind, made, home, tmp_path):
     model = made("embedder", kind)
@@ -79,7 +80,7 @@ def test_a_cross_encoders_scores_are_the_references(engine, kind, made, home):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("classifier", [False, True])
+@pytest.mark.parametrize("classifier", [False, pytest.param(True, marks=pytest.mark.thorough)])
 def test_qwens_reranker_gives_the_probability_of_yes(engine, classifier, made, home):
     check(engine, made("qwen_reranker", classifier=classifier), home)
 
@@ -132,6 +133,7 @@ def test_a_pooling_that_is_neither_stated_nor_known_is_not_guessed(made, tmp_pat
         read_card(build)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("engine", ENGINES)
 def test_quantize_changes_the_vectors_a_little(engine, made, home):
     model = made("embedder", "gemma3_text")
@@ -139,6 +141,7 @@ def test_quantize_changes_the_vectors_a_little(engine, made, home):
     assert 1e-4 < abs(got - model.expected[:2]).max() < 0.03
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("recipe", [("embedder", "qwen3"), ("qwen_reranker",)])
 def test_an_exported_qwen_stands_alone(recipe, made, home, tmp_path):
     model, file = made(*recipe), tmp_path / "model.gguf"
