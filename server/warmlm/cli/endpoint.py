@@ -49,7 +49,9 @@ def _listed(server: RunningServer, name: str | None) -> list[Json]:
 
 def endpoint_of(server: RunningServer, model: Json) -> Endpoint:
     if (context := model["context_length"]) is None:
-        raise WarmlmError(f"the context of {model['id']} is not known; set it in the configuration")
+        raise WarmlmError(
+            f"the context of {model['id']} is not known; load it, or set it in the configuration"
+        )
     vision = "vision" in model["capabilities"]
     return Endpoint(server.url, model["id"], context, server.key or None, vision)
 

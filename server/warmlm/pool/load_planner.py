@@ -49,6 +49,8 @@ class LoadPlanner:
         self._noted: list[str] = []
         self._uses: tuple[Use, ...] | None = None
         self._warned = False
+        # What was read of it while its engine was still to come.
+        self._waiting: tuple[StampedCard, Descriptor] | None = None
         check_engine_name(settings.engine)
         if settings.format:
             family_named(settings.format)
@@ -66,6 +68,10 @@ class LoadPlanner:
     @property
     def last_plan(self) -> LoadPlan | None:
         return self._plan
+
+    @property
+    def waiting_card(self) -> ModelCard | None:
+        return self._waiting[0].card if self._waiting else None
 
     def serves(self, use: Use) -> bool | None:
         """None while its files are still to come. Its first answer reads their headers."""
@@ -85,7 +91,7 @@ class LoadPlanner:
         self.settings, self.alone = settings, alone
 
     def forget(self) -> None:
-        self._plan = self._uses = None
+        self._plan = self._uses = self._waiting = None
 
     def check_fit(self, *adapters: Registered) -> None:
         """A model that cannot be read yet is left for its loading to report."""
@@ -136,13 +142,16 @@ class LoadPlanner:
             await self._look()
         return self._plan
 
+    async def expected_card(self) -> ModelCard | None:
+        """Also for a model that has no plan only because its engine is still to come."""
+        return plan.card if (plan := await self.expected()) else self.waiting_card
+
     async def check(self) -> None:
         """Raise what would keep it from loading. Files that are still to come are no fault."""
         draft = self.draft_source
         if draft is None or await off_loop(lambda: on_disk(draft) is not None):
             try:
-                with suppress(EngineToCome):
-                    await self._look()
+                await self._look()
             except WarmlmError as error:
                 raise SettingsError(f"{self.name}: {error}") from error
         if (plan := self._plan) and plan.size > plan.budget.total:
@@ -169,11 +178,19 @@ class LoadPlanner:
     async def _look(self) -> None:
         if self._plan and self._plan.spec.files.changed():
             self.forget()
+        if self._waiting and not (
+            self._waiting[0].files.changed() or self._waiting[1].is_installed
+        ):
+            return
+        self._waiting = None
         if self._plan is None and (path := await off_loop(lambda: on_disk(self.source))):
             read = await off_loop(lambda: read_stamped(path, partial(self._local_card, path)))
             if await off_loop(lambda: is_at_hand(self._projector, read.card)):
-                plan = await self._make_plan(read)
-                self._plan = self._plan or plan
+                try:
+                    plan = await self._make_plan(read)
+                    self._plan = self._plan or plan
+                except EngineToCome as lack:
+                    self._waiting = read, described_engines()[lack.engine]
 
     def is_on_disk(self) -> bool:
         fused = self.adapters.fused.source if self.adapters.fused else None

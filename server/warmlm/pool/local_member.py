@@ -112,16 +112,14 @@ class LocalMember(Member):
         return self.settings.truncate if asked is None else asked
 
     async def abilities(self) -> Abilities | None:
-        if not (plan := await self._planner.expected()):
+        if not (card := await self._planner.expected_card()):
             return None
-        sees = not (
-            plan.blindness or any(each.picture_fault for each in self._succession.instances)
-        )
-        return await off_loop(lambda: abilities(plan.card, self.settings.format, sees=sees))
+        is_blind = plan.blindness if (plan := self._planner.last_plan) else not card.projector
+        sees = not (is_blind or any(each.picture_fault for each in self._succession.instances))
+        return await off_loop(lambda: abilities(card, self.settings.format, sees=sees))
 
     async def card(self) -> ModelCard | None:
-        plan = self._loaded_plan or await self._planner.expected()
-        return plan.card if plan else None
+        return plan.card if (plan := self._loaded_plan) else await self._planner.expected_card()
 
     async def files(self) -> Files | None:
         source = self._planner.source
@@ -206,7 +204,9 @@ class LocalMember(Member):
 
     async def status(self) -> Status:
         plan = self._loaded_plan or await self._planner.expected()
-        return local_status(self, plan, self._succession.instances, self._requests)
+        status = local_status(self, plan, self._succession.instances, self._requests)
+        card = self._planner.waiting_card
+        return replace(status, use=card.use) if card and not plan else status
 
     async def _with_pictures(
         self, conversation: Conversation, options: RequestOptions
