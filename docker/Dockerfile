@@ -10,10 +10,10 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends build-essential ca-certificates python3-venv
 WORKDIR /source
 # llama.cpp takes minutes to compile, so it has a layer that only a new version rebuilds.
-COPY constraints.txt ./
+COPY engines/warmlm_engines/llamacpp/install /installer/warmlm_engines/llamacpp/install
 RUN python3 -m venv /opt/warmlm \
-    && /opt/warmlm/bin/pip install --no-cache-dir --constraint constraints.txt llama-cpp-python
-COPY pyproject.toml README.md LICENSE ./
+    && PYTHONPATH=/installer /opt/warmlm/bin/python -m warmlm_engines.llamacpp.install --compile
+COPY constraints.txt pyproject.toml README.md LICENSE ./
 COPY server server
 COPY engines engines
 RUN /opt/warmlm/bin/pip install --no-cache-dir --constraint constraints.txt .

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tomllib
 from importlib.metadata import distribution, packages_distributions
-from zipfile import ZipFile
 
 import pytest
 from packaging.requirements import Requirement
@@ -16,6 +15,7 @@ from packaging.utils import canonicalize_name
 from tests.support.calls import CITY
 from tests.support.hub import Hub
 from tests.support.server import ROOT, Server, environment
+from tests.support.wheels import own_wheel
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 REQUIRED = list(map(Requirement, PROJECT["dependencies"]))
@@ -35,14 +35,7 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
-    """A folder with our own build of llama-cpp-python as a wheel, whatever pip's cache holds."""
-    folder, package = tmp_path_factory.mktemp("compiled"), distribution("llama-cpp-python")
-    tag = package.read_text("WHEEL").partition("Tag: ")[2].split()[0]
-    with ZipFile(folder / f"llama_cpp_python-{package.version}-{tag}.whl", "w") as archive:
-        for file in package.files:
-            if file.parts[0].startswith("llama_cpp") and file.suffix != ".pyc":
-                archive.write(file.locate(), file)
-    return folder
+    return own_wheel(tmp_path_factory.mktemp("compiled")).parent
 
 
 class Installation:
@@ -153,8 +146,20 @@ def test_every_dependency_isbounded_at_both_ends():
 
 
 def test_apple_silicon_gets_what_the_extra_gives_linux():
-    on_a_mac = {each.name: each.specifier for each in REQUIRED if each.marker}
-    assert on_a_mac == {each.name: each.specifier for each in FOR_MLX}
+    def only_for(system, machine):
+        there = {"sys_platform": system, "platform_machine": machine}
+        return {r.name: r.specifier for r in REQUIRED if r.marker and r.marker.evaluate(there)}
+
+    assert only_for("darwin", "arm64") == {each.name: each.specifier for each in FOR_MLX}
+    for other in (("darwin", "x86_64"), ("linux", "aarch64")):
+        assert only_for(*other).keys() == {"llama-cpp-python"}
+
+
+def test_llama_cpp_finds_its_dependencies_when_it_comes_later():
+    needed = (Requirement(each) for each in distribution("llama-cpp-python").requires)
+    ours = {each.name for each in REQUIRED if not each.marker}
+    # pydantic brings this one.
+    assert {each.name for each in needed if not each.marker} - ours == {"typing-extensions"}
 
 
 def test_the_dependencies_are_what_the_source_imports():
@@ -171,5 +176,5 @@ def test_the_dependencies_are_what_the_source_imports():
         names = set(map(canonicalize_name, providers[module]))
         assert names & declared, f"{module} is imported, but not declared"
         used |= names
-    # uvicorn imports the first when we ask for it, and mlx-lm the second.
-    assert declared - used == {"httptools", "transformers"}
+    # uvicorn, mlx-lm and llama-cpp-python import the first three, and our installer runs the last.
+    assert declared - used == {"httptools", "transformers", "diskcache", "pip"}

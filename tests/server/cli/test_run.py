@@ -2,15 +2,18 @@ import json
 import os
 import pty
 import select
+import shutil
 import signal
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 
 from tests.support.calls import CITY, THOUGHT, call
 from tests.support.commands import command
-from tests.support.server import environment, until, warmlm
+from tests.support.server import bare_machine, environment, until, warmlm
+from warmlm.tuning.doctor import Installed
 
 
 @pytest.fixture
@@ -34,6 +37,18 @@ def test_it_takes_every_flag_that_serve_has_for_a_model(tiny, lora, home):
         "run", folder, "a", *flags, "--set", "context=96", "--max-tokens", 2, home=home
     )
     assert result.returncode == 0 and "context 96" in result.stderr, result.stderr
+
+
+def test_with_no_model_it_offers_the_best_and_those_on_disk(tiny, tmp_path):
+    shutil.copytree(tiny("llama").folder, tmp_path / "models" / "mine")
+    machine = bare_machine(tmp_path) | {"home": tmp_path, "HF_HUB_OFFLINE": 1}
+    probes = patch("warmlm.tuning.doctor._installed", return_value=Installed("1", "CPU"))
+    with probes, patch("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hf")):
+        best = json.loads(command("tune", "--json", **machine).stdout)["chat"]["source"]
+        assert command("run", **machine).stderr.endswith(f"to download: warmlm run {best}\n")
+        result = command("run", "--no-preload", typing="9\n2\n", **machine)
+    assert f"1  {best} (the best" in result.stderr and "2  mine (" in result.stderr
+    assert result.returncode == 0 and "Give a number from the list" in result.stderr
 
 
 def test_raw_mode_has_no_template(smollm, home):

@@ -2,11 +2,10 @@
 
 import json
 import platform
-import subprocess
 
 import pytest
 
-from tests.support.server import ROOT, bare_machine, warmlm
+from tests.support.server import bare_machine, warmlm
 from warmlm.tuning.hardware import Accelerator, read_hardware
 
 VULKAN = """GPU0:
@@ -74,12 +73,3 @@ def test_doctor_says_how_to_build_for_a_gpu_that_llamacpp_lacks(tmp_path):
     fix = report["problems"][0]["fix"]
     assert fix.startswith("CMAKE_ARGS=-DGGML_CUDA=on ")
     assert fix in warmlm("doctor", home=tmp_path, **variables).stdout
-
-
-@pytest.mark.parametrize(("listing", "builds"), [("GPU 0: H100", True), ("No devices", False)])
-def test_the_scripts_build_for_cuda_given_the_toolkit_and_a_gpu(tmp_path, listing, builds):
-    program(tmp_path, "nvcc", "")
-    program(tmp_path, "nvidia-smi", listing)
-    check = ["bash", "-c", f"source {ROOT}/scripts/environment.sh; has_cuda"]
-    status = subprocess.run(check, env={"PATH": f"{tmp_path}:/usr/bin:/bin"}).returncode
-    assert (status == 0) == builds
