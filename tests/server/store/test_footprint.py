@@ -239,3 +239,12 @@ def test_a_count_that_is_none_is_refused(tmp_path, count):
     path = write_header(tmp_path / "m.gguf", header("llama", {"block_count": count}))
     with pytest.raises(SourceError, match="makes no sense"):
         read_card(path)
+
+
+@pytest.mark.parametrize(("own", "kv_heads"), [({}, 12), ({"multi_query": True}, 1)])
+def test_gpt_2s_spellings_count_as_the_usual_ones(own, kv_heads):
+    older = {"n_layer": 3, "n_head": 12, "n_embd": 768} | own
+    usual = {"num_hidden_layers": 3, "num_attention_heads": 12, "hidden_size": 768}
+    usual["num_key_value_heads"] = kv_heads
+    first, second = (read_footprint(Weights(Path("m"), each, {})) for each in (older, usual))
+    assert first == second

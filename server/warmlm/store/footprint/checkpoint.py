@@ -34,6 +34,12 @@ _UNSAID: dict[str, dict[str, int]] = {
     **{name: {"full_attention_interval": 4} for name in ("qwen3_next", "qwen3_5", "qwen3_5_moe")},
     "olmo_hybrid": {"full_attention_interval": 4},
 }
+# The spellings of GPT-2 and its descendants.
+_OF_GPT_2 = {
+    "n_layer": "num_hidden_layers",
+    "n_head": "num_attention_heads",
+    "n_embd": "hidden_size",
+}
 _ONLY_RECURRENT = {"mamba", "falcon_mamba", "mamba2", "rwkv7"}
 _STATE_BESIDE_ATTENTION = {"falcon_h1"}
 # mlx-lm keeps every token for their windows.
@@ -49,7 +55,11 @@ _LISTS = ("hybrid_override_pattern", "layers_block_type", "layer_types", "slidin
 
 def checkpoint_footprint(weights: Weights) -> Footprint:
     architecture = weights.shape.get("model_type", "").removesuffix("_text")
-    config = Counts(_UNSAID.get(architecture, {}) | Counts(usual_config(weights.shape)).values)
+    stated = Counts(usual_config(weights.shape)).values
+    respelt = {usual: stated[own] for own, usual in _OF_GPT_2.items() if own in stated}
+    if stated.get("multi_query") is True:
+        respelt["num_key_value_heads"] = 1
+    config = Counts(_UNSAID.get(architecture, {}) | respelt | stated)
     count = config.layers("num_hidden_layers") or len(_named_layers(config))
     shared = min(count, config.most("num_kv_shared_layers"))
     layers = [_layer(config, architecture, n, count) for n in range(count - shared)]
