@@ -19,7 +19,7 @@ from warmlm_engines.llamacpp.followers.context import FollowerContext, Rows
 from warmlm_engines.llamacpp.followers.tap import Tap
 from warmlm_engines.sampling import Floats
 
-# In tokens, and less than a pass of EAGLE-3 can take.
+# In tokens.
 _LONGEST_BACKLOG = 64
 
 
@@ -37,17 +37,21 @@ class HeadFollowing(Following):
         self._backlog: list[tuple[Run, Floats]] = []
 
     def follow(self, runs: Sequence[Run]) -> None:
-        """A short pass costs as much as a long one, so these wait for more, or for a draft."""
+        """A short pass costs about what a long one does, so steps without drafts are gathered.
+
+        After a draft, a GPU can take the runs in while the host checks it.
+        """
         states = self._tap.read(sum(len(run.tokens) + len(run.draft) for run in runs))
         for run in runs:
             count = len(run.tokens) + len(run.draft)
             self._backlog.append((replace(run), states[:count]))
             states = states[count:]
-        if sum(len(states) for _, states in self._backlog) >= _LONGEST_BACKLOG:
+        waiting = sum(len(states) for _, states in self._backlog)
+        if waiting >= _LONGEST_BACKLOG or any(run.draft for run in runs):
             self._catch_up()
 
     def draft(self, depths: Sequence[tuple[Run, int]]) -> list[list[int]]:
-        unfed = self._take_backlog()
+        self._catch_up()
         drafts = {run.slot: [run.tokens[0]] for run, _ in depths}
         states = {run.slot: self._before(run) for run, _ in depths}
         for step in range(max(depth for _, depth in depths)):
@@ -55,12 +59,9 @@ class HeadFollowing(Following):
             slots = [run.slot for run in going]
             positions = [run.start + step * self._STRIDE for run in going]
             tokens, before = [drafts[s][-1] for s in slots], np.stack([states[s] for s in slots])
-            rows = Rows(slots, positions, tokens, before)
-            if unfed and not step:
-                rows = self._after(unfed, rows)
-            picks, own = self._context.predict(rows), slice(-len(slots), None)
-            states = dict(zip(slots, self._context.states(len(rows))[own], strict=True))
-            for slot, pick in zip(slots, picks[own], strict=True):
+            picks = self._context.predict(Rows(slots, positions, tokens, before))
+            states = dict(zip(slots, self._context.states(len(slots)), strict=True))
+            for slot, pick in zip(slots, picks, strict=True):
                 drafts[slot].append(pick)
         for run, _ in depths:
             self._context.truncate(run.slot, run.start)
@@ -98,13 +99,8 @@ class HeadFollowing(Following):
         return is_own
 
     def _catch_up(self) -> None:
-        if rows := self._take_backlog():
-            self._context.feed(rows)
-
-    def _take_backlog(self) -> Rows | None:
-        """What has to be fed before anything else is."""
         if not self._backlog:
-            return None
+            return
         backlog, self._backlog = self._backlog, []
         states = self._encode(np.concatenate([states for _, states in backlog]))
         slots, positions, tokens, earlier = list[int](), list[int](), list[int](), list[Floats]()
@@ -116,12 +112,7 @@ class HeadFollowing(Following):
             tokens += fed[skipped:]
             earlier += [own[:-1]] if skipped else [self._before(run)[None], own[:-1]]
             self._keep(run, own[len(run.tokens) - 1 :])
-        return Rows(slots, positions, tokens, np.concatenate(earlier))
-
-    def _after(self, unfed: Rows, rows: Rows) -> Rows:
-        """A pass that ends with `rows`, and by whose end `unfed` has been fed."""
-        self._context.feed(unfed)
-        return rows
+        self._context.feed(Rows(slots, positions, tokens, np.concatenate(earlier)))
 
     def _encode(self, states: Floats) -> Floats:
         return states
@@ -150,11 +141,6 @@ class EagleFollowing(HeadFollowing):
     """It was trained with each position one lower, which rotary attention cannot tell."""
 
     _FIRST = 1
-
-    def _after(self, unfed: Rows, rows: Rows) -> Rows:
-        """Its graph makes logits for every row anyway, so one pass does for both."""
-        fits = len(unfed) + len(rows) <= _LONGEST_BACKLOG
-        return unfed + rows if fits else super()._after(unfed, rows)
 
     def _encode(self, states: Floats) -> Floats:
         return self._context.encode(states)

@@ -25,15 +25,6 @@ class Rows:
     tokens: ArrayLike | None = None
     states: Floats | None = None
 
-    def __len__(self) -> int:
-        return np.size(self.slots)
-
-    def __add__(self, other: "Rows") -> "Rows":
-        """For rows that have both."""
-        return Rows(
-            *(np.concatenate([getattr(self, n), getattr(other, n)]) for n in self.__slots__)
-        )
-
 
 class FollowerContext:
     def __init__(
@@ -55,13 +46,14 @@ class FollowerContext:
         self._slots = np.arange(params.n_seq_max, dtype=np.int32)
 
     def feed(self, rows: Rows) -> None:
-        for start in range(0, len(rows), self._longest):
+        count = np.size(rows.slots)
+        for start in range(0, count, self._longest):
             self._pass(llama_cpp.llama_decode, rows, slice(start, start + self._longest), False)
 
     def predict(self, rows: Rows) -> list[int]:
         """The likeliest token for each row. They must fit in one pass."""
         self._pass(llama_cpp.llama_decode, rows, slice(None), True)
-        shape = (len(rows), self.vocabulary_size)
+        shape = (np.size(rows.slots), self.vocabulary_size)
         logits = np.ctypeslib.as_array(llama_cpp.llama_get_logits(self.handle), shape)
         return [int(token) for token in logits.argmax(axis=1)]
 
