@@ -231,7 +231,7 @@ class Worker:
             self._send(Cancel(job))
 
     def _pulse(self, process: psutil.Process) -> Pulse:
-        owes_work = self.is_loaded and bool(self._jobs)
+        owes_work = self.is_loaded and bool(self._jobs or self._attaching)
         cpu_seconds, status = sum(process.cpu_times()[:2]), process.status()
         is_stopped, on_disk = status == psutil.STATUS_STOPPED, status == psutil.STATUS_DISK_SLEEP
         return Pulse(self._messages, owes_work, cpu_seconds, is_stopped, on_disk)
