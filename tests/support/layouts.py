@@ -158,7 +158,7 @@ def describe_qwen35(writer, text):
 
 def add_vocabulary(writer, model, architecture):
     tokenizer = json.loads((model.folder / "tokenizer.json").read_text())
-    size = model.config["text_config"]["vocab_size"]
+    size = model.config.get("text_config", model.config)["vocab_size"]
     texts, kinds = [f"[PAD{n}]" for n in range(size)], [gguf.TokenType.UNUSED] * size
     for text, token in tokenizer["model"]["vocab"].items():
         texts[token] = text

@@ -9,10 +9,7 @@ import mlx.core as mx
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
-from transformers.modeling_layers import MtpLayer
 
-from scripts.tiny_architectures import _COMMON, _DELTA, _MLX
 from tests.engines.speculative.test_drafters import GREEDY, check_against_reference
 from tests.support.driving import Driver
 from tests.support.loading import distribution, engine, feed, followed_by, load, reporting, spec
@@ -25,7 +22,8 @@ from tests.support.tiny_followers import (
     drafts_along,
     write_checkpoint,
 )
-from tests.support.tiny_models import CONFIGS, VOCABULARY, WINDOW, make_tiny_model
+from tests.support.tiny_heads import MIXTURES, write_mixture
+from tests.support.tiny_models import WINDOW
 from warmlm.store.card import read_card
 from warmlm.store.follower_fit import fit_follower
 from warmlm_engines.mlx.passes import passes
@@ -195,46 +193,12 @@ def test_an_assistant_with_clusters_drafts_as_in_transformers(tiny, published, h
     assert draft_after(backend, 0, length, 8) == tokens[1:] and len(set(tokens)) > 4
 
 
-_QWEN = _MLX["qwen3_moe"] | _DELTA
-_MIXTURES = {
-    "qwen3_5_moe_text": _QWEN
-    | {
-        "rope_parameters": CONFIGS["qwen3_5"]["text_config"]["rope_parameters"]
-        | {"partial_rotary_factor": 0.5},
-        "partial_rotary_factor": 0.5,
-    },
-    "qwen3_next": _QWEN | _MLX["qwen3_next"],
-    "glm4_moe": _MLX["glm4_moe"],
-    "glm4_moe_lite": _MLX["glm4_moe_lite"] | {"head_dim": 16},
-}
-
-
-@pytest.mark.parametrize("name", _MIXTURES)
-def test_a_mixtures_own_head_drafts_as_in_transformers(name, home, tmp_path):
-    """The head's layer is a copy of the model's last, as transformers saves it."""
-    sizes = {"model_type": name, "num_hidden_layers": 2, "vocab_size": VOCABULARY}
-    model = make_tiny_model(tmp_path, _COMMON | _MIXTURES[name] | sizes)
-    config = model.config | {"model_type": name.removesuffix("_text")}
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    trunk, is_qwen = model.module.model, name.startswith("qwen")
-    head = MtpLayer(model.module.config, lambda *_: trunk.layers[1], type(trunk.norm), 1)
-    around = {"enorm": "pre_fc_norm_embedding", "hnorm": "pre_fc_norm_hidden", "eh_proj": "fc"}
-    names = {n: f"mtp.{own}" if is_qwen else f"model.layers.2.{n}" for n, own in around.items()}
-    names["post_norm"] = "mtp.norm" if is_qwen else "model.layers.2.shared_head.norm"
-    tensors = {
-        key.replace("model.layers.1.", "mtp.layers.0." if is_qwen else "model.layers.2."): tensor
-        for key, tensor in load_file(tmp_path / "model.safetensors").items()
-        if "layers.1." in key
-    }
-    for module, saved in names.items():
-        weight = getattr(head, module).weight.data
-        tensors[f"{saved}.weight"] = weight.add_(0.2 * torch.randn_like(weight))
-    save_file(tensors, tmp_path / "model-more.safetensors")
-
-    if "3_5" in name:
-        # Qwen published the model's experts as one tensor, and the head's apart.
-        save_file(model.module.state_dict(), tmp_path / "model.safetensors")
-
+@pytest.mark.parametrize(
+    ("name", "fused"), [*((name, False) for name in MIXTURES), ("qwen3_5_moe_text", True)]
+)
+def test_a_mixtures_own_head_drafts_as_in_transformers(name, fused, home, tmp_path):
+    model, head = write_mixture(name, tmp_path, fused=fused)
+    trunk = model.module.model
     card, length = read_card(tmp_path), 12
     backend = load("mlx", tmp_path, home, draft=fit_follower(card.head, card.weights))
     backend.run([reporting(backend, slot, 0, TEXT[:length]) for slot in (0, 1)])
