@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import cast
 
 import mlx.core as mx
 import numpy as np
 
-from warmlm_engines.sampling import NO_TOKEN, Pick, Sampler, Sparse
+from warmlm_engines.sampling import NO_TOKEN, Pick, Sampler
 
 # Temperature, top-k, top-p and min-p. None is greedy, and a sampler picks in llama.cpp's order.
 _Filters = tuple[float, int, float, float] | Sampler | None
@@ -65,14 +66,15 @@ class LazyPicks:
 def _scores(logits: mx.array, samplers: Sequence[Sampler]) -> mx.array:
     scores = logits
     if any(sampler.repeated for sampler in samplers):
-        places = _places([sampler.repeated for sampler in samplers])
+        places = _places([sampler.repeated.tokens.tobytes() for sampler in samplers])
         penalties = mx.array([sampler.options.repetition_penalty for sampler in samplers])[
             places[0]
         ]
         scores = scores.at[places].multiply(mx.where(scores[places] > 0, 1 / penalties, penalties))
     if any(sampler.offsets for sampler in samplers):
-        offsets = mx.array(np.concatenate([sampler.offsets.values for sampler in samplers]))
-        scores = scores.at[_places([sampler.offsets for sampler in samplers])].add(offsets)
+        own = [(s.offsets.tokens.tobytes(), s.offsets.values.tobytes()) for s in samplers]
+        places, offsets = _on_device(tuple(own))
+        scores = scores.at[places].add(offsets)
     sigmas = [[sampler.sigmas] for sampler in samplers] if any(s.sigmas for s in samplers) else []
     # The spread is that of all tokens. The few that a grammar allows would say little.
     spread = _deviation(scores) if sigmas else None
@@ -95,9 +97,16 @@ def _deviation(scores: mx.array) -> mx.array:
     return mx.sqrt(mx.where(is_open, scores - mean, 0).square().sum(-1, keepdims=True) / counts)
 
 
-def _places(rows: Sequence[Sparse]) -> tuple[mx.array, mx.array]:
-    numbers = np.arange(len(rows), dtype=np.int32).repeat([len(row) for row in rows])
-    return mx.array(numbers), mx.array(np.concatenate([row.tokens for row in rows]))
+@lru_cache(1)
+def _on_device(rows: tuple[tuple[bytes, bytes], ...]) -> tuple[tuple[mx.array, mx.array], mx.array]:
+    """Each row's tokens and offsets. Bans and biases are the same at every step."""
+    tokens, offsets = zip(*rows, strict=True)
+    return _places(tokens), mx.array(np.frombuffer(b"".join(offsets), np.float32))
+
+
+def _places(rows: Sequence[bytes]) -> tuple[mx.array, mx.array]:
+    numbers = np.arange(len(rows), dtype=np.int32).repeat([len(row) // 4 for row in rows])
+    return mx.array(numbers), mx.array(np.frombuffer(b"".join(rows), np.int32))
 
 
 def _sample(scores: mx.array, filters: _Filters, draws: Sequence[float]) -> mx.array:
