@@ -34,6 +34,10 @@ every_case = pytest.mark.parametrize(("kind", "name"), CASES)
 every_kind = pytest.mark.parametrize(("kind", "name"), CASES[1:3] + CASES[4:])
 
 
+def on_demand(cases):
+    return [pytest.param(*case, marks=pytest.mark.thorough) for case in cases]
+
+
 @pytest.fixture(scope="module")
 def follower(tiny, published, tmp_path_factory):
     @cache
@@ -136,7 +140,7 @@ def test_a_saved_sequence_opens_with_any_drafter_or_none(followed, published, ho
             loader.clear(2)
 
 
-@every_kind
+@pytest.mark.parametrize(("kind", "name"), [*on_demand(CASES[1:3]), *CASES[4:]])
 def test_under_load_in_little_room_no_reply_changes(followed, tiny, published, home, kind, name):
     backend, random = followed(kind, name, kv_tokens=150), Random(0)
     tokenizer = engine("mlx").tokenizer(spec("mlx", published("mlx", name), home))
@@ -154,7 +158,7 @@ def test_under_load_in_little_room_no_reply_changes(followed, tiny, published, h
     assert any(f.drafted_tokens for f in finishes)
 
 
-@pytest.mark.parametrize(("kind", "name"), CASES[4:])
+@pytest.mark.parametrize(("kind", "name"), [*on_demand(CASES[4:5]), CASES[5]])
 def test_with_an_adapter_a_grammar_and_quantised_kv(followed, lora, published, home, kind, name):
     path = published("mlx", name)
     options = {"adapters": {"a": lora(name).folder}, "kv": ("q8", "q8")}
@@ -234,6 +238,7 @@ def test_a_head_in_the_form_of_mlx_drafts_as_the_original(
     assert differences(drafts, "mtp", "qwen3_5") <= 3
 
 
+@pytest.mark.thorough
 def test_it_is_quantised_with_its_model(tiny, follower, home):
     draft = follower("eagle3", "qwen3_5")
     backend = load("mlx", tiny("qwen3_5").folder, home, draft=draft, quantize="q8")

@@ -123,6 +123,7 @@ def test_pull_and_tune_offer_the_drafter_that_fits(repositories, hub, tmp_path):
     assert on_disk(parse_source("org/m")) and not on_disk(parse_source(chat["draft"], draft=True))
 
 
+@pytest.mark.thorough
 def test_those_within_a_checkpoint_are_offered_and_removed_alone(repositories, hub):
     offered = re.findall(r"--draft (\S+)", repositories("pull", "org/m-4bit").stderr)
     assert offered == ["org/m-4bit:mtp", "org/m-4bit:dflash"]
