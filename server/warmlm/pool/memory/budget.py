@@ -55,7 +55,7 @@ class Budget:
 
     def attainable(self, name: str) -> int:
         """The most that a model could ever get."""
-        return self.total - sum(self._held[tenant] for tenant in self._pinned(name))
+        return self.total - sum(self._held[t] for t in self._pinned() if t.name != name)
 
     async def claim(self, tenant: Tenant, size: int, reach: Reach) -> None:
         """Add to what the tenant holds, or raise `NoRoom`."""
@@ -103,11 +103,13 @@ class Budget:
                         victim.retire(f"to make room for {claim.tenant.name}")
 
     def _refusal(self, claim: _Claim, blocked: bool) -> str | None:
-        name, budget = claim.tenant.name, f"the memory budget is {size_text(self.total)}"
-        if self.held_by(claim.tenant) + claim.size > (attainable := self.attainable(name)):
-            pinned = ", ".join(tenant.name for tenant in self._pinned(name))
-            kept = size_text(self.total - attainable)
-            return budget + (f", of which {kept} is pinned by {pinned}" if pinned else "")
+        budget = f"the memory budget is {size_text(self.total)}"
+        # Its own successor counts too, or it would wait for ever for room that nobody gives up.
+        pinned = [tenant for tenant in self._pinned() if tenant is not claim.tenant]
+        kept = sum(self._held[tenant] for tenant in pinned)
+        if self.held_by(claim.tenant) + claim.size > self.total - kept:
+            names = ", ".join(tenant.name for tenant in pinned)
+            return budget + (f", of which {size_text(kept)} is pinned by {names}" if names else "")
         if claim.reach == "free" and (blocked or self.used + claim.size > self.total):
             return f"{budget}, of which {size_text(self.used)} is in use"
         if claim.reach == "soon" and claim.overdue and any(v.busy for v in self._victims(claim)):
@@ -124,8 +126,8 @@ class Budget:
                 lack -= self._held[tenant]
         return victims
 
-    def _pinned(self, apart_from: str) -> list[Tenant]:
-        return [t for t in self._held if t.pinned and not t.leaving and t.name != apart_from]
+    def _pinned(self) -> list[Tenant]:
+        return [tenant for tenant in self._held if tenant.pinned and not tenant.leaving]
 
     def _lose_patience(self, claim: _Claim) -> None:
         claim.overdue = True

@@ -136,3 +136,13 @@ async def test_under_random_use_the_total_holds_and_every_claim_ends(seed):
     for _ in range(1000):
         await turns()
     assert set(stays) <= set(served)
+
+
+@in_a_loop
+async def test_one_that_is_leaving_does_not_wait_for_its_pinned_successors_room():
+    old = Tenant("a", busy=True, pinned=True)
+    budget = await filled(old, Tenant("a", pinned=True))
+    old.leaving = True
+    claim = await start(budget, old, 1, "soon")
+    with pytest.raises(NoRoom, match="is pinned by a"):
+        claim.result()
