@@ -19,7 +19,8 @@ _BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 
 def blocks(text: str, *, decorated: bool = True) -> list[tuple[int, Node]]:
     """Each with its first line's number. Undecorated, code and formulas stay as they are."""
-    parser = MarkdownIt("js-default").use(add_formulas)
+    # Models list their sources in the form of links' definitions, which would be hidden.
+    parser = MarkdownIt("js-default").disable("reference").use(add_formulas)
     builder = _Builder(decorated)
     return [
         (block.map[0] if block.map else 0, node)
@@ -63,7 +64,7 @@ class _Builder:
 
 def _text(node: SyntaxTreeNode, within: frozenset[str]) -> Iterator[Node]:
     text = node.content
-    if "li" in within and node.previous_sibling is None and text[:4] in _BOXES:
+    if "li" in within and text[:4] in _BOXES and node.previous_sibling is None:
         text = _BOXES[text[:4]] + text[4:]
     for number, line in enumerate(_CELL_BREAK.split(text) if within & {"td", "th"} else [text]):
         if number:

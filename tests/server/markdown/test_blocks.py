@@ -41,6 +41,7 @@ def test_blocks_know_their_lines():
         "Set $HOME/$USER, $PATH:$HOME and ${A}${B}.",
         "[a](javascript:alert(1))",
         "snake_case_name",
+        "[1]: Knuth",
     ],
 )
 def test_text_stays_text(text):

@@ -194,7 +194,7 @@ def test_double_clicks_do_one_thing_and_the_focus_stays_in_the_box(tab, proxy, s
 def test_what_is_on_screen_is_sent_when_a_stream_ends_early_or_one_lane_fails(tab, proxy, server):
     proxy.cut_after = 3
     tab.say("z" * 50)
-    expect(tab.replies).to_contain_text("The connection broke before the end. Try again.")
+    expect(tab.replies).to_contain_text("The connection broke before the end. Regenerate")
     part = tab.texts.text_content()
     assert 0 < len(part) < 50
 

@@ -19,6 +19,12 @@ const CAUSES = {
   not_a_number: ["The model's output was not numbers.", "Try it without its adapter."],
 };
 
+// A reply keeps its note, so that must still be true when the server is back.
+const BREAKS = {
+  unreachable: ["The server could not be reached.", "Regenerate the reply once it is running."],
+  cut: ["The connection broke before the end.", "Regenerate the reply, or go on from here."],
+};
+
 // The adapter is named as it is now, since the model's default may change.
 function adapterName({ model, adapter }) {
   const adapters = statusOf(model)?.adapters ?? [];
@@ -95,7 +101,7 @@ export async function answer(lane, messages, fields, signal, update) {
     if (!finish) throw new Failure({ code: "cut" });
   } catch (error) {
     if (!finish) {
-      end(signal.aborted ? "stopped" : "failed", signal.aborted ? null : explain(error));
+      end(signal.aborted ? "stopped" : "failed", signal.aborted ? null : (BREAKS[error.code] ?? explain(error)));
       return signal.aborted ? null : error;
     }
   }

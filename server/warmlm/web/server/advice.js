@@ -68,6 +68,10 @@ export function explain({ code, param, status, message }) {
   if (/^messages\[\d+]\.content\[/.test(param)) {
     return [sentence(message.replace(/^messages\S*/, "A picture")), "Remove it, or attach another."];
   }
+  if (status === 403 && message.includes("Origin")) {
+    return ["The server does not know this page's address.", `Start it with --allowed-origin ${location.origin}.`];
+  }
+  if (param && !/^(messages|model)/.test(param)) return [sentence(message), "Correct it in Options."];
   return [sentence(message), ""];
 }
 

@@ -2,6 +2,9 @@
 
 import { key, replaceKey } from "./key.js";
 
+// Without the name and password for a proxy, which fetch refuses in an address.
+const BASE = location.origin + location.pathname;
+
 // The server's own error, or one with a `code` of ours: unreachable, silent, cut or proxy.
 export class Failure extends Error {
   constructor({ message, code, param }, status) {
@@ -21,7 +24,7 @@ function failing(code) {
 async function call(path, type, { method = "GET", body, signal, seconds }) {
   for (;;) {
     const offered = key();
-    const response = await fetch(path, {
+    const response = await fetch(new URL(path, BASE), {
       method,
       // A proxy may need Authorization for its own login.
       headers: { "Content-Type": "application/json", ...(offered && { "X-Api-Key": offered }) },

@@ -28,8 +28,10 @@ export const isSetup = (value) =>
 
 export const draftOf = (value) => (isMessage(value) ? value : { text: "", files: [] });
 
+const hasReplies = ({ replies, setup }) => isListOf(replies, isReply) && replies.length === setup.lanes.length;
+
 const KINDS = new Map([
-  ["turn", (value) => isPlaced(value) && isMessage(value) && isSetup(value.setup) && isPair(value.replies, isReply)],
+  ["turn", (value) => isPlaced(value) && isMessage(value) && isSetup(value.setup) && hasReplies(value)],
   ["gap", isPlaced],
   ["title", (value) => hasTexts(value, "chat", "text")],
   ["file", (value) => hasTexts(value, "data")],
