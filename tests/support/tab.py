@@ -12,6 +12,21 @@ START_OVER = """async () => {
     chat.open("");
     setup.changeSetup({ lanes: [{ model: "echo", adapter: "" }], options: {} });
 }"""
+# Takes a file as the browser would hand it over.
+GIVE = """([kind, name, type, bytes]) => {
+    const data = new DataTransfer();
+    data.items.add(new File([new Uint8Array(bytes)], name, { type }));
+    const init = { bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data };
+    document.body.dispatchEvent(new (kind == "paste" ? ClipboardEvent : DragEvent)(kind, init));
+}"""
+IN_DATABASE = """(records) => new Promise((resolve) => {
+    indexedDB.open(`warmlm:${location.pathname}`).onsuccess = ({ target: { result } }) => {
+        const store = result.transaction("records", "readwrite").objectStore("records");
+        records.forEach((record) => store.put(record));
+        store.getAll().onsuccess = ({ target }) => resolve(target.result);
+        result.close();
+    };
+})"""
 
 
 class Tab:
@@ -63,6 +78,18 @@ class Tab:
         self.send(text)
         expect(self.said.last).to_have_text(text)
         self.settle()
+
+    def give(self, kind, name, media_type, data):
+        """Paste or drop a file."""
+        self.page.evaluate(GIVE, [kind, name, media_type, list(data)])
+
+    def stored(self, *added):
+        return self.page.evaluate(IN_DATABASE, list(added))
+
+    def exported(self):
+        with self.page.expect_download() as download:
+            self.button("Export").first.click()
+        return download.value.path()
 
     def settle(self):
         """Wait until every reply has ended, and is shown as Markdown."""

@@ -64,6 +64,13 @@ export class Rows {
 
 export const announce = (text) => (byId("announcer").textContent = text);
 
+// A line may break between two of them, but not inside one.
+export const listed = (facts) =>
+  facts
+    .filter(Boolean)
+    .map((fact) => fact.replaceAll(" ", "\u00a0"))
+    .join("\u00a0· ");
+
 export function size(bytes) {
   if (bytes >= 1e9) return `${(bytes / 1e9).toFixed(1)} GB`;
   return bytes >= 1e6 || !bytes ? `${Math.round(bytes / 1e6)} MB` : `${Math.ceil(bytes / 1e3)} kB`;

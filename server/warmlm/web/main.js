@@ -1,18 +1,18 @@
 // What is drawn when.
 
-import { archive, load } from "./storage/archive.js";
-import "./panels/backup.js";
 import { chat } from "./chat/chat.js";
-import { showChats } from "./panels/chats.js";
 import { focusBox, showButtons, showDraft } from "./composer/composer.js";
 import "./gestures.js";
+import "./panels/backup.js";
+import { showChats } from "./panels/chats.js";
 import { showLanes } from "./panels/lanes.js";
 import { showOptions } from "./panels/options.js";
-import "./panels/theme.js";
 import "./panels/pool.js";
 import "./panels/pulls.js";
-import { showTranscript } from "./transcript/transcript.js";
+import "./panels/theme.js";
 import { keepWatching, watch } from "./server/watch.js";
+import { archive, load } from "./storage/archive.js";
+import { showTranscript } from "./transcript/transcript.js";
 
 const GROWTH_MS = 40;
 let growth = null;

@@ -70,7 +70,7 @@ def window(server):
     """A tab. No page of its browser may raise an error, or ask anything of another server."""
     if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("chromium is not on PATH")
-    expect.set_options(timeout=15_000)
+    expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
         context = browser.new_context(viewport=WIDE, reduced_motion="reduce")

@@ -12,6 +12,7 @@ from tests.support.picture_files import data_url, flag, saved
 from tests.support.proxy import CHAT
 from tests.support.server import until
 from tests.support.tab import KEY, WIDE, turns
+from warmlm.api.openai.chat_completions.request import ChatRequest
 
 CODE = 'def f():\n\n    return "<b>"  # so'
 MARKDOWN = f"""# Title
@@ -33,31 +34,6 @@ MARKDOWN = f"""# Title
 ![cat](/cat.png) ![dog](http://example.invalid/dog.png) [run](javascript:alert(3))
 $\\href{{javascript:alert(4)}}{{y}} \\style{{position:fixed}}{{z}}$"""
 LONG = "#slow" + "z" * 600
-# Takes a file as the browser would hand it over.
-GIVE = """([kind, name, type, bytes]) => {
-    const data = new DataTransfer();
-    data.items.add(new File([new Uint8Array(bytes)], name, { type }));
-    const init = { bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data };
-    document.body.dispatchEvent(new (kind == "paste" ? ClipboardEvent : DragEvent)(kind, init));
-}"""
-IN_DATABASE = """(records) => new Promise((resolve) => {
-    indexedDB.open(`warmlm:${location.pathname}`).onsuccess = ({ target: { result } }) => {
-        const store = result.transaction("records", "readwrite").objectStore("records");
-        records.forEach((record) => store.put(record));
-        store.getAll().onsuccess = ({ target }) => resolve(target.result);
-        result.close();
-    };
-})"""
-
-
-def give(tab, kind, name, media_type, data):
-    tab.page.evaluate(GIVE, [kind, name, media_type, list(data)])
-
-
-def exported(tab):
-    with tab.page.expect_download() as download:
-        tab.button("Export").first.click()
-    return download.value.path()
 
 
 def test_markdown_is_shown_and_a_models_html_and_pictures_are_not(tab, server):
@@ -82,7 +58,8 @@ def test_a_thinking_models_stream(tab, proxy):
     expect(tab.replies.locator("summary")).to_contain_text(re.compile("Th(inking|ought)"))
     expect(tab.texts).to_contain_text("zz")
     # It is Markdown while it grows, with each block once.
-    assert tab.texts.locator("> *").all_text_contents()[:4] == ["the answer", "ab", "c", "d"]
+    expect(tab.texts.locator("> *")).to_have_text(["the answer", "ab", "c", "d", re.compile("z+")])
+    expect(tab.button("Stop")).to_be_visible()
     expect(tab.page.locator("#peak")).to_have_text(re.compile("peak [1-9]"))
     expect(tab.page.locator(".thought")).to_be_hidden()
     tab.replies.locator("summary").click()
@@ -105,7 +82,7 @@ def test_chats_options_and_drafts_outlast_a_reload(tab, proxy):
     tab.set_options(system="Be brief.", temperature="0,5")
     tab.say("pears")
     tab.box.fill("a draft")
-    give(tab, "drop", "notes.txt", "text/plain", "one\r\n```\r\n".encode("utf-16"))
+    tab.give("drop", "notes.txt", "text/plain", "one\r\n```\r\n".encode("utf-16"))
     expect(tab.button("Remove notes.txt")).to_be_visible()
 
     tab.reload()
@@ -131,7 +108,7 @@ def test_chats_options_and_drafts_outlast_a_reload(tab, proxy):
     tab.button("Rename apples").click()
     tab.button("Delete renamed").click()
     expect(chats).to_have_count(0)
-    stored = json.dumps([tab.page.evaluate(IN_DATABASE, []), tab.page.evaluate("localStorage")])
+    stored = json.dumps([tab.stored(), tab.page.evaluate("localStorage")])
     assert "pears" in stored and "apples" not in stored
 
 
@@ -155,7 +132,7 @@ def test_an_edit_and_a_new_reply_are_versions_and_the_shown_one_is_sent(tab, pro
     tab.button("Edit the reply").click()
     tab.page.get_by_label("Edited text").fill("deux")
     tab.button("Save").click()
-    expect(tab.replies).to_contain_text("edited by you")
+    expect(tab.replies).to_contain_text("Edited by you")
     tab.say("three")
     assert turns(proxy.chats[-1]) == [("user", "two"), ("assistant", "deux"), ("user", "three")]
 
@@ -258,6 +235,11 @@ def test_a_refusal_says_what_to_do_and_gives_the_message_back(tab, proxy):
     expect(tab.replies.last).to_contain_text("cut short by Max tokens")
 
 
+def test_the_server_knows_every_number_among_the_options(tab):
+    names = tab.page.locator("#options [inputmode]").evaluate_all("all => all.map((e) => e.name)")
+    assert "top_k" in names and set(names) <= ChatRequest.model_fields.keys()
+
+
 def test_wrong_keys_and_then_the_right_one_without_a_proxy(tab, server):
     tab.page.goto(f"{server.url}/?no-key")
     field = tab.page.get_by_label("API key")
@@ -280,7 +262,7 @@ def test_two_adapters_side_by_side_and_the_pools_buttons(tab, server):
     expect(tab.replies.locator("> h2")).to_have_text(["tuned no adapter", "tuned mine"])
     options = {"model": "tuned", "temperature": 0, "max_tokens": 8}
     expected = [server.say("hi", adapter=adapter, **options) for adapter in ([], "mine")]
-    (turn,) = [each for each in tab.page.evaluate(IN_DATABASE, []) if each.get("text") == "hi"]
+    (turn,) = [each for each in tab.stored() if each.get("text") == "hi"]
     assert [reply["content"] for reply in turn["replies"]] == expected and len(set(expected)) == 2
 
     tab.open_pool()
@@ -291,12 +273,12 @@ def test_two_adapters_side_by_side_and_the_pools_buttons(tab, server):
 
 def test_pictures_by_paste_and_drop(tab, proxy):
     png, jpeg = saved(flag()), saved(flag(), "jpeg")
-    give(tab, "drop", "a.pdf", "application/pdf", b"%PDF-1.7")
+    tab.give("drop", "a.pdf", "application/pdf", b"%PDF-1.7")
     expect(tab.notice).to_contain_text("a.pdf cannot be attached")
-    give(tab, "paste", "a.png", "image/png", png)
+    tab.give("paste", "a.png", "image/png", png)
     expect(tab.page.get_by_role("img", name="a.png")).to_be_visible()
-    give(tab, "drop", "b.jpg", "image/jpeg", jpeg)
-    give(tab, "drop", "c.png", "image/png", b"no picture")
+    tab.give("drop", "b.jpg", "image/jpeg", jpeg)
+    tab.give("drop", "c.png", "image/png", b"no picture")
     expect(tab.page.locator("#attachments li")).to_have_count(3)
     tab.send("what?")
     expect(tab.notice).to_contain_text("This model cannot see pictures")
@@ -372,8 +354,8 @@ def test_two_tabs_in_one_chat_lose_nothing(tab, second_tab):
     second_tab.box.fill("theirs")
     tab.box.fill("ours")
     tab.button("Stop").click()
-    for each, draft in [(tab, "ours"), (second_tab, "theirs")]:
-        expect(each.reload().said).to_have_text(["start", LONG, "their draft"])
+    for each, draft in [(tab, "ours"), (second_tab.reload(), "theirs")]:
+        expect(each.said).to_have_text(["start", LONG, "their draft"])
         expect(each.replies.nth(1)).to_contain_text("Stopped.")
         expect(each.box).to_have_value(draft)
 
@@ -384,9 +366,9 @@ def test_a_full_quota_is_told_and_what_waits_is_written_when_there_is_room(tab, 
     browser = tab.page.context.new_cdp_session(tab.page)
     browser.send("Storage.overrideQuotaForOrigin", {"origin": origin, "quotaSize": 100_000})
     tab.go(f"{origin}/full/").start_over()
-    give(tab, "drop", "big.png", "image/png", os.urandom(200_000))
+    tab.give("drop", "big.png", "image/png", os.urandom(200_000))
     expect(tab.page.locator("#unsaved")).to_contain_text("storage is full")
-    (file,) = json.loads(exported(tab).read_text())["records"]
+    (file,) = json.loads(tab.exported().read_text())["records"]
     assert len(file["data"]) > 200_000
 
     browser.send("Storage.overrideQuotaForOrigin", {"origin": origin})
@@ -394,21 +376,21 @@ def test_a_full_quota_is_told_and_what_waits_is_written_when_there_is_room(tab, 
     expect(tab.page.locator("#unsaved")).to_be_hidden()
     expect(tab.notice).to_contain_text("cannot see")
     expect(tab.reload().box).to_have_value("what?")
-    assert json.loads(exported(tab).read_text())["records"].count(file) == 1
+    assert json.loads(tab.exported().read_text())["records"].count(file) == 1
 
 
 def test_damage_hides_only_its_own_turn_and_an_export_can_be_imported(tab, proxy):
     tab.go(f"{proxy.url}/damaged/").start_over()
     for text in ("one", "two", "three"):
         tab.say(text)
-    two = next(each for each in tab.page.evaluate(IN_DATABASE, []) if each["text"] == "two")
+    two = next(each for each in tab.stored() if each["text"] == "two")
     odd = [two | {"replies": [None]}, two | {"id": "later", "version": 2}]
-    tab.page.evaluate(IN_DATABASE, odd)
+    tab.stored(*odd)
     tab.page.evaluate("""() => [localStorage, sessionStorage].forEach((kept) =>
         Object.keys(kept).forEach((key, n) => (kept[key] = n % 2 ? "{" : '{"lanes":[7]}')))""")
     expect(tab.reload().texts).to_have_text(["one", "three"])
     expect(tab.page.locator("#unreadable")).to_contain_text("cannot be read: 2")
-    file = exported(tab)
+    file = tab.exported()
     assert all(each in json.loads(file.read_text())["records"] for each in odd)
 
     tab.go(f"{proxy.url}/elsewhere/").page.locator("#import-file").set_input_files(file)

@@ -19,15 +19,14 @@ async function contentOf({ text, files }) {
   return pictures.length ? [...pictures, ...(whole ? [{ type: "text", text: whole }] : [])] : whole;
 }
 
-// The last turn is the one to answer. A turn with one reply belongs to both lanes.
+// A turn with one reply belongs to both lanes.
 export async function messagesOf(turns, lane, system) {
   const messages = system?.trim() ? [{ role: "system", content: system }] : [];
   for (const turn of turns) {
     messages.push({ role: "user", content: await contentOf(turn) });
     const { content, thought } = turn.replies[lane] ?? turn.replies[0];
     // A model that is shown an empty reply imitates it.
-    if (turn !== turns.at(-1) && content.trim())
-      messages.push({ role: "assistant", content, ...(thought && { reasoning_content: thought }) });
+    if (content.trim()) messages.push({ role: "assistant", content, ...(thought && { reasoning_content: thought }) });
   }
   return messages;
 }

@@ -1,9 +1,9 @@
 // The open chat's models and options. A new chat starts with those that were set last.
 
-import { chat, shownPath } from "./chat.js";
+import { chatModels } from "../server/watch.js";
 import { isSetup } from "../storage/records.js";
 import { recall, remember } from "../storage/remembered.js";
-import { chatModels } from "../server/watch.js";
+import { chat, shownPath } from "./chat.js";
 
 const PLAIN = { lanes: [{ model: "", adapter: "" }], options: {} };
 

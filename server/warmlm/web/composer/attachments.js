@@ -1,7 +1,7 @@
 // Pictures and text files: reading them, and showing them in a message.
 
-import { fileData, put } from "../storage/archive.js";
 import { fromTemplate, Rows, setName } from "../dom.js";
+import { fileData, put } from "../storage/archive.js";
 import { record } from "../storage/records.js";
 
 const MOST_BYTES = { picture: 32 * 2 ** 20, text: 2 * 2 ** 20 };

@@ -1,15 +1,16 @@
 // The message box, with its draft, and Send and Stop.
 
-import { eraseFiles } from "../storage/archive.js";
-import { attach, attachmentList } from "./attachments.js";
-import { chat, isBlank, leaveGap, removeChat, runningIn, send, shownPath, stop } from "../chat/chat.js";
+import { chat, leaveGap, removeChat, runningIn, shownPath, stop } from "../chat/chat.js";
+import { changeSetup } from "../chat/setup.js";
+import { isBlank, send } from "../chat/writing.js";
 import { byId, setUsable } from "../dom.js";
-import { notify, trying } from "./notice.js";
 import { currentRequest } from "../panels/options.js";
+import { watch } from "../server/watch.js";
+import { eraseFiles } from "../storage/archive.js";
 import { draftOf } from "../storage/records.js";
 import { forget, recall, remember } from "../storage/remembered.js";
-import { changeSetup } from "../chat/setup.js";
-import { watch } from "../server/watch.js";
+import { attach, attachmentList } from "./attachments.js";
+import { notify, trying } from "./notice.js";
 
 const box = byId("message");
 // Without a keyboard there is no Shift+Enter, and focusing the box would cover the reply with keys.

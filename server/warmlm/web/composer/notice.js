@@ -1,9 +1,9 @@
 // The line above the message box, which says why something did not happen.
 
-import { explained, isOfTheLink } from "../server/advice.js";
 import { chat } from "../chat/chat.js";
 import { byId } from "../dom.js";
-import { watch } from "../server/watch.js";
+import { explained, isOfTheLink } from "../server/advice.js";
+import { chatModels, watch } from "../server/watch.js";
 
 let shown = null;
 
@@ -24,6 +24,7 @@ export function trying(action) {
   }
 }
 
+watch.addEventListener("state", () => shown?.code === "no_model" && chatModels().length && notify(null));
 for (const event of ["open", "setup"]) chat.addEventListener(event, () => notify(null));
 watch.addEventListener(
   "back",

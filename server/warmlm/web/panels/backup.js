@@ -1,7 +1,7 @@
 // Chats to and from a file, and the warning that they are not being kept.
 
-import { archive, everything, put } from "../storage/archive.js";
 import { byId, create, setText } from "../dom.js";
+import { archive, everything, put } from "../storage/archive.js";
 import { isReadable, VERSION } from "../storage/records.js";
 
 const FORMAT = "warmlm chats";

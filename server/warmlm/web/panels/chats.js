@@ -1,11 +1,11 @@
 // The list of chats, with its search.
 
-import { chatIds } from "../storage/archive.js";
 import { chat, open, removeChat, rename, runningIn } from "../chat/chat.js";
+import { Thread } from "../chat/thread.js";
 import { focusBox } from "../composer/composer.js";
 import { byId, create, fromTemplate, Rows, setName, setText } from "../dom.js";
+import { chatIds } from "../storage/archive.js";
 import { uncoverChat } from "./panels.js";
-import { Thread } from "../chat/thread.js";
 
 const DAY_MS = 24 * 60 * 60 * 1000;
 const PERIODS = [

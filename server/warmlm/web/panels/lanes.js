@@ -1,8 +1,8 @@
 // The choice of model and adapter: one lane, or two side by side.
 
 import { NO_ADAPTER } from "../chat/answer.js";
-import { byId, fromTemplate, Rows, setOptions } from "../dom.js";
 import { changeSetup, currentSetup } from "../chat/setup.js";
+import { byId, fromTemplate, Rows, setOptions } from "../dom.js";
 import { chatModels, statusOf, watch } from "../server/watch.js";
 
 const adaptersOf = (model) => statusOf(model)?.adapters ?? [];

@@ -1,8 +1,8 @@
 // The form of options, and what they become in a request.
 
+import { changeSetup, currentSetup } from "../chat/setup.js";
 import { byId, setText } from "../dom.js";
 import { Failure } from "../server/requests.js";
-import { changeSetup, currentSetup } from "../chat/setup.js";
 
 const form = byId("options-form");
 const controls = [...form.elements].filter(({ name }) => name);
@@ -41,7 +41,7 @@ function formatOf(text, strict) {
 export function currentRequest() {
   const setup = currentSetup();
   const { thinking, schema, relaxed } = setup.options;
-  if (setup.lanes.some(({ model }) => !model)) throw new Error("There is no model to chat with yet. Pull one in Pool.");
+  if (setup.lanes.some(({ model }) => !model)) throw new Failure({ code: "no_model" });
   const fields = {};
   for (const control of controls.filter(({ inputMode }) => inputMode)) {
     const text = setup.options[control.name]?.trim();

@@ -1,10 +1,10 @@
 // The pool's memory and models.
 
+import { byId, fromTemplate, listed, Rows, setName, setText, setUsable, size } from "../dom.js";
 import { explained } from "../server/advice.js";
-import { byId, fromTemplate, Rows, setName, setText, setUsable, size } from "../dom.js";
-import { plot } from "./plot.js";
 import { ask } from "../server/requests.js";
 import { watch } from "../server/watch.js";
+import { plot } from "./plot.js";
 
 async function act(name, action) {
   setText(byId("pool-notice"), "");
@@ -30,7 +30,7 @@ function modelView(name) {
     ];
     const action = ["unloaded", "failed"].includes(model.state) ? "Load" : "Unload";
     setText(part(".state"), (element.dataset.state = state));
-    setText(part(".facts"), watch.failure ? "" : facts.filter(Boolean).join(" · "));
+    setText(part(".facts"), watch.failure ? "" : listed(facts));
     setText(part(".error"), (!watch.failure && model.error) || "");
     setText(part("button"), action);
     setName(part("button"), `${action} ${name}`);

@@ -1,10 +1,10 @@
 // Pulling a model. A pull runs only while somebody follows it, so a reloaded page takes it up again.
 
-import { explain, isOfTheLink } from "../server/advice.js";
 import { announce, byId, fromTemplate, Rows, setName, setText, size } from "../dom.js";
-import { recallInTab, rememberInTab } from "../storage/remembered.js";
+import { explain, isOfTheLink } from "../server/advice.js";
 import { ask, events, Failure } from "../server/requests.js";
 import { watch } from "../server/watch.js";
+import { recallInTab, rememberInTab } from "../storage/remembered.js";
 
 // By name: a `controller` while it runs, its latest `progress`, and then its `outcome` or `error`.
 const pulls = new Map();

@@ -51,6 +51,8 @@ export function explain({ code, param, status, message }) {
       return ["This chat is too large to send.", "Delete some messages with pictures, or start a new chat."];
     case "queue_full":
       return ["The model has too many requests.", "Try again in a moment."];
+    case "no_model":
+      return ["There is no model to chat with yet.", "Pull one in Pool."];
     case "model_not_found":
       return ["The server does not have this model.", "Choose another above, or pull one in Pool."];
     case "adapter_not_found":

@@ -5,7 +5,7 @@ import { key, replaceKey } from "./key.js";
 // Without the name and password for a proxy, which fetch refuses in an address.
 const BASE = location.origin + location.pathname;
 
-// The server's own error, or one with a `code` of ours: unreachable, silent, cut or proxy.
+// The server's own error, or one with a `code` of the page's. advice.js puts both into words.
 export class Failure extends Error {
   constructor({ message, code, param }, status) {
     super(message ?? code);

@@ -1,9 +1,9 @@
 // Shows a text as Markdown, which the server parses. While it cannot, the text is shown plain.
 
-import { patch } from "./nodes.js";
 import { isOfTheLink } from "../server/advice.js";
 import { ask } from "../server/requests.js";
 import { watch } from "../server/watch.js";
+import { patch } from "./nodes.js";
 
 const LEAST_PAUSE_MS = 60;
 const MOST_PAUSE_MS = 1000;
@@ -14,9 +14,17 @@ const PATIENCE_SECONDS = 30;
 // What follows can still change a growing text's last block, or join that to the one before.
 const OPEN_BLOCKS = 2;
 const MOST_KEPT = 200;
+const RUN_ON = ["p", "ul", "ol", "li", "blockquote", "pre"];
 
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
-const plain = (text) => (text.trim() ? [["p", { class: "plain" }, [text]]] : []);
+
+// The nodes, and after them text that has not been parsed, which may begin in the middle of a word.
+function withPlain(nodes, text) {
+  const [tag, attributes, children] = Array.isArray(nodes.at(-1)) ? nodes.at(-1) : [];
+  if (!text.trim()) return nodes;
+  if (!RUN_ON.includes(tag)) return [...nodes, ["span", { class: "plain" }, [text]]];
+  return nodes.with(-1, [tag, attributes, withPlain(children, text)]);
+}
 
 // One request at a time leaves the browser's few connections to replies. The newest goes first.
 const waiting = [];
@@ -76,6 +84,8 @@ export class MarkdownView {
         if (isOfTheLink(failure)) failed.add(this);
         break;
       }
+      // What has been shown plain must not vanish until its turn comes.
+      if (performance.now() - started > PLAIN_AFTER_MS) this.#showPlain();
       if (this.#wanted.isGrowing)
         await pause(Math.min(MOST_PAUSE_MS, Math.max(LEAST_PAUSE_MS, REST * (performance.now() - started))));
     }
@@ -101,7 +111,7 @@ export class MarkdownView {
   #showPlain() {
     const { text } = this.#wanted;
     const start = text.startsWith(this.#parsed.text) ? this.#parsed : { text: "", nodes: [] };
-    patch(this.#element, [...start.nodes, ...plain(text.slice(start.text.length))]);
+    patch(this.#element, withPlain(start.nodes, text.slice(start.text.trimEnd().length)));
   }
 }
 

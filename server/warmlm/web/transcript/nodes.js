@@ -1,7 +1,7 @@
 // Builds the server's trees of Markdown. Only the tags and attributes named here can come of one.
 
-import { copies } from "./clipboard.js";
 import { create, fromTemplate, setText } from "../dom.js";
+import { copies } from "./clipboard.js";
 
 const words = (text) => new Set(text.split(" "));
 

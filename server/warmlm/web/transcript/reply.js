@@ -1,7 +1,8 @@
 // A reply on the screen: whose it is, its thought, its text, and how it ended.
 
-import { regenerate, reword, runningIn } from "../chat/chat.js";
+import { runningIn } from "../chat/chat.js";
 import { fenced } from "../chat/messages.js";
+import { regenerate, reword } from "../chat/writing.js";
 import { focusBox } from "../composer/composer.js";
 import { trying } from "../composer/notice.js";
 import { fromTemplate, partsOf, setName, setText, setUsable } from "../dom.js";
@@ -19,7 +20,7 @@ function progressOf({ model, state, content, thought }, isLive) {
   if (isLive) return content || thought ? "" : (WAITS[statusOf(model)?.state] ?? "Waiting for the model…");
   if (state === "running") return "Unfinished: the page was closed, or another tab is writing it.";
   if (state === "stopped") return content.trim() ? "Stopped." : "Stopped before any answer.";
-  return "";
+  return state === "edited" ? "Edited by you." : "";
 }
 
 function thoughtTitle({ thoughtMs }, isThinking) {

@@ -1,10 +1,10 @@
 // The open chat's turns. It scrolls along as they grow, unless the reader has scrolled back.
 
 import { chat, runningIn, shownPath } from "../chat/chat.js";
-import { byId, Rows, setText } from "../dom.js";
 import { Thread } from "../chat/thread.js";
-import { TurnView } from "./turn.js";
+import { byId, Rows, setText } from "../dom.js";
 import { chatModels, watch } from "../server/watch.js";
+import { TurnView } from "./turn.js";
 
 const NEAR_THE_END = 8;
 

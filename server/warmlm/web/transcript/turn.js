@@ -1,6 +1,7 @@
 // A message on the screen, with its replies and its versions.
 
-import { edit, removeTurn, runningIn, show } from "../chat/chat.js";
+import { removeTurn, runningIn, show } from "../chat/chat.js";
+import { edit } from "../chat/writing.js";
 import { attachmentList } from "../composer/attachments.js";
 import { focusBox } from "../composer/composer.js";
 import { trying } from "../composer/notice.js";
