@@ -235,6 +235,17 @@ def test_a_refusal_says_what_to_do_and_gives_the_message_back(tab, proxy):
     expect(tab.replies.last).to_contain_text("cut short by Max tokens")
 
 
+def test_a_reply_is_continued_from_its_last_word(tab, proxy):
+    tab.set_options(max_tokens="3", thinking="off")
+    tab.say("abcdefgh")
+    part = tab.texts.text_content()
+    tab.set_options(max_tokens="")
+    tab.button("Continue the reply").click()
+    expect(tab.texts).to_have_text("abcdefgh")
+    assert turns(proxy.chats[-1]) == [("user", "abcdefgh"), ("assistant", part)]
+    expect(tab.page.locator(".versions:visible, .problem:visible")).to_have_count(0)
+
+
 def test_the_server_knows_every_number_among_the_options(tab):
     names = tab.page.locator("#options [inputmode]").evaluate_all("all => all.map((e) => e.name)")
     assert "top_k" in names and set(names) <= ChatRequest.model_fields.keys()

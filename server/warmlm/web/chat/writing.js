@@ -77,6 +77,14 @@ export function regenerate(turn, n, { setup, fields }) {
   if (isBlank(turn.replies[n])) supersede(turn);
 }
 
+// The reply's own model goes on from its last word.
+export function carryOn(turn, n, { setup, fields }) {
+  const reply = { ...turn.replies[n], ...UNNOTED, state: "running" };
+  const version = versionOf(turn, n, reply, { ...setup, lanes: turn.setup.lanes });
+  run(before(turn), version, { ...fields, continue_final_message: true }, [n]);
+  supersede(turn);
+}
+
 export function reword(turn, n, content) {
   display(versionOf(turn, n, { ...turn.replies[n], ...UNNOTED, content, state: "edited" }));
 }

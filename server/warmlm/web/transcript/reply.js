@@ -2,7 +2,7 @@
 
 import { runningIn } from "../chat/chat.js";
 import { fenced } from "../chat/messages.js";
-import { regenerate, reword } from "../chat/writing.js";
+import { carryOn, regenerate, reword } from "../chat/writing.js";
 import { focusBox } from "../composer/composer.js";
 import { trying } from "../composer/notice.js";
 import { fromTemplate, partsOf, setName, setText, setUsable } from "../dom.js";
@@ -45,10 +45,15 @@ export class ReplyView {
     this.#editor = new Editor(`${turnId}:${lane}`, parts.text, "Save", save);
     copies(parts.copy, content);
     parts.edit.addEventListener("click", () => this.#editor.set({ text: content(), files: [] }));
-    parts.regenerate.addEventListener("click", () => {
-      trying(() => regenerate(this.#shown.turn, lane, currentRequest()));
-      focusBox();
-    });
+    for (const [button, write] of [
+      [parts.regenerate, regenerate],
+      [parts.more, carryOn],
+    ]) {
+      button.addEventListener("click", () => {
+        trying(() => write(this.#shown.turn, lane, currentRequest()));
+        focusBox();
+      });
+    }
     parts.thinking.addEventListener("toggle", () => this.show(this.#shown));
   }
 
@@ -66,7 +71,7 @@ export class ReplyView {
     // Once the chat has gone on, only what happened is still true.
     setText(parts.problem, `${reply.problem} ${isLast ? reply.advice : ""}`.trim());
     setText(parts.facts, reply.facts);
-    this.#showButtons(turn, reply, isLive);
+    this.#showButtons(turn, reply, isLive, isLast);
   }
 
   #showThought(reply, isThinking) {
@@ -77,13 +82,16 @@ export class ReplyView {
     if (thinking.open) this.#thought.show(reply.thought, isThinking);
   }
 
-  #showButtons(turn, reply, isLive) {
-    const { copy, edit, regenerate } = this.#parts;
+  #showButtons(turn, reply, isLive, isLast) {
+    const { copy, edit, regenerate, more } = this.#parts;
     const which = turn.replies.length > 1 ? `the ${["first", "second"][this.#lane]} reply` : "the reply";
     copy.hidden = !reply.content;
     edit.hidden = isLive || !reply.content;
     regenerate.hidden = isLive;
-    setUsable(regenerate, !runningIn(turn.chat));
+    // The server cannot take up a schema in the middle of an answer.
+    more.hidden = isLive || !isLast || reply.state === "done" || !reply.content.trim() || reply.isJson;
+    for (const button of [regenerate, more]) setUsable(button, !runningIn(turn.chat));
+    setName(more, `Continue ${which}`);
     setName(copy, `Copy ${which}`);
     setName(edit, `Edit ${which}`);
     setName(regenerate, `Regenerate ${which}`);
