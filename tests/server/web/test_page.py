@@ -251,6 +251,11 @@ def test_the_server_knows_every_number_among_the_options(tab):
     assert "top_k" in names and set(names) <= ChatRequest.model_fields.keys()
 
 
+def test_only_the_pages_files_pass_a_proxy_that_changes_the_host(server):
+    paths, headers = ("/static/main.js", "/admin/models"), {"origin": "https://proxy.test"}
+    assert [server.http.get(path, headers=headers).status_code for path in paths] == [200, 403]
+
+
 def test_wrong_keys_and_then_the_right_one_without_a_proxy(tab, server):
     tab.page.goto(f"{server.url}/?no-key")
     field = tab.page.get_by_label("API key")

@@ -55,7 +55,7 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_crowded = CROWDED in scope.get("state", ())
-        fault = OutOfFiles() if is_crowded else self._stranger(Headers(scope=scope))
+        fault = OutOfFiles() if is_crowded else self._stranger(scope)
         await self._pass_or_refuse(fault, self._shared, scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -74,13 +74,18 @@ class Guard:
     ) -> None:
         await (await refusal(Request(scope), fault) if fault else app)(scope, receive, send)
 
-    def _stranger(self, headers: Headers) -> Forbidden | None:
+    def _stranger(self, scope: Scope) -> Forbidden | None:
         """A page whose name was pointed at this machine gives itself away by that name."""
+        headers = Headers(scope=scope)
         authority = headers.get("host", "localhost").lower()
         host, _, port = authority.rpartition(":")
         host = (host if port.isdecimal() and host else authority).strip("[]").removesuffix(".")
         if not (is_loopback(host) or any(fnmatchcase(host, each) for each in self._hosts)):
             return Forbidden(f"The Host {host!r} is not this machine's; see allowed_hosts.")
+        # A browser names the origin of a module too. Behind a proxy that changes Host, the page has
+        # to load before it can say what to allow.
+        if scope["path"].startswith(STATIC):
+            return None
         origin = headers.get("origin", f"http://{authority}").lower()
         is_own = origin in (f"http://{authority}", f"https://{authority}")
         if not (is_own or any(fnmatchcase(origin, each) for each in self._origins)):
