@@ -11,6 +11,7 @@ from tests.support.tiny_vlms import as_picture
 from warmlm.store.card import read_card
 from warmlm_engines.protocol import Generation, Job, Sampling, Span
 from warmlm_engines.scheduler import pace
+from warmlm_engines.speculative.follower import FollowerDrafter
 from warmlm_engines.worker.intake import Intake
 from warmlm_engines.worker.sight import Sight
 
@@ -28,6 +29,8 @@ class SeeingDriver(Driver):
         own = engine(wanted.engine)
         backend, tokenizer = own.load(wanted), own.tokenizer(wanted)
         offload = offload_for(backend, wanted) if saves else None
+        if wanted.draft:
+            options.setdefault("drafter", FollowerDrafter(backend))
         super().__init__(backend, tokenizer, offload=offload, **options)
         self.sight = Sight(backend, wanted, tokenizer)
         self._seeing = Intake(tokenizer, wanted.context)

@@ -18,7 +18,6 @@ from tests.support.tiny_vlms import VLMS, make_image, make_tiny_vlm
 from warmlm.store.gguf_header import read_gguf_header
 from warmlm_engines.pictures import PictureError
 from warmlm_engines.protocol import LoadError
-from warmlm_engines.speculative.follower import FollowerDrafter
 from warmlm_engines.weights import Weights
 
 # Sizes that no processor changes, since llama.cpp does not resample quite as Pillow does.
@@ -130,7 +129,6 @@ def test_the_models_own_head_drafts_after_a_picture(models, wanted):
     wanted(name)
     file = write_gguf_with_head(model, model.folder / "head.gguf")
     driver = drive(wanted(name, file, draft="mtp"), draft_tokens=2)
-    driver.scheduler._drafts._drafters[:] = [FollowerDrafter(driver.backend)]
     job = driver.answer(question(name), 12)
     assert driver.finish(job).drafted_tokens
     assert driver.error(job, model) < TOLERANCE
@@ -143,7 +141,6 @@ def test_a_follower_drafts_after_a_picture(models, wanted, tmp_path, kind, name)
     own, model = wanted(name), models[name]
     draft = followed_by(write_follower(kind, model, tmp_path), own.weights.path)
     driver = drive(replace(own, draft=draft), draft_tokens=2)
-    driver.scheduler._drafts._drafters[:] = [FollowerDrafter(driver.backend)]
     for ending in ("the dog", "a cat"):
         job = driver.answer(question(name, ending=ending), 6)
         assert driver.finish(job).drafted_tokens
