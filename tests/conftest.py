@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,8 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def pytest_collection_modifyitems(items):
     """The longest file goes first, so that no core is left waiting for it at the end."""
     items.sort(key=lambda item: item.path.name != "test_installation.py")
+    # Or else every full collection would walk PyTorch.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """`warmlm serve`."""
 
+import gc
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -52,9 +53,13 @@ SERVE_FLAGS = (_OWN_FLAGS, SERVER_FLAGS, ROOM_FLAGS, LOADING_FLAGS, SERVING_FLAG
 @with_flags(*SERVE_FLAGS)
 def serve(sources: Sources = None, **flags: Any) -> None:
     """Serve models. A model's flag applies to every model that can take it; --set is for one."""
+    # Collecting would take a sixth of the imports' time, and they make little garbage.
+    gc.disable()
     from warmlm.api import server
     from warmlm.settings import expand_home
 
+    gc.freeze()
+    gc.enable()
     pool, settings = prepare(sources, flags)
     confirm_downloads(pool.sources)
     key = settings.api_key.get_secret_value() if settings.api_key else None
