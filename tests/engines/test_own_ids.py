@@ -41,14 +41,16 @@ def test_openais_ids_are_never_taken(name, frame):
     own = OwnIds(tokenizer, frame)
     for text, written in OPENAIS.items():
         ids = [token for token in map(int, written.split()) if token < tokenizer.vocabulary.size]
-        assert not own.are_own([ids]), text
+        assert not own.are_own([ids], are_suspect=True), text
+        assert len(ids) < 7 or not own.are_own([ids], are_suspect=False), text
 
 
 @pytest.mark.parametrize("frame", [([101], [102]), ([0], [2])])
 def test_any_text_is_taken_with_its_special_tokens(frame):
     tokenizer = tokenizer_of(MINILM)
     for text in OPENAIS:
-        assert OwnIds(tokenizer, frame).are_own([frame[0] + tokenizer.encode(text) + frame[1]])
+        ids = frame[0] + tokenizer.encode(text) + frame[1]
+        assert OwnIds(tokenizer, frame).are_own([ids], are_suspect=True)
 
 
 @pytest.mark.parametrize(
@@ -62,11 +64,12 @@ def test_any_text_is_taken_with_its_special_tokens(frame):
 )
 def test_a_sentence_is_taken_without_them(name, texts):
     tokenizer = tokenizer_of(name)
-    assert OwnIds(tokenizer, tokenizer.frame(pair=False)).are_own([*map(tokenizer.encode, texts)])
+    own = OwnIds(tokenizer, tokenizer.frame(pair=False))
+    assert own.are_own([*map(tokenizer.encode, texts)], are_suspect=True)
 
 
 def test_a_window_may_begin_within_a_word():
     tokenizer = tokenizer_of(MINILM)
     ids = tokenizer.encode(f"Zyxwvut {SENTENCE}")[1:]
     assert tokenizer.piece(ids[0]).startswith(b"##")
-    assert OwnIds(tokenizer, tokenizer.frame(pair=False)).are_own([ids])
+    assert OwnIds(tokenizer, tokenizer.frame(pair=False)).are_own([ids], are_suspect=True)

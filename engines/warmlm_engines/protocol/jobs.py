@@ -40,6 +40,8 @@ class TokenIds:
     """Used as they are, with nothing added."""
 
     ids: tuple[int, ...]
+    # Whether their sender is known to tokenise for OpenAI's models.
+    are_suspect: bool = False
 
 
 Prompt = tuple[Span | Picture, ...] | TokenIds

@@ -42,8 +42,9 @@ class EncoderIntake:
     def take(self, job: Encode | Tokenize) -> tuple[Accepted | Refused, list[Item]]:
         if isinstance(job, Tokenize):
             return tokenize(job, self._tokenizer, self._frame), []
-        ids = [given.ids for given in job.inputs if isinstance(given, TokenIds) and given.ids]
-        if ids and not self._own.are_own(ids):
+        lists = [given for given in job.inputs if isinstance(given, TokenIds) and given.ids]
+        ids, are_suspect = [each.ids for each in lists], any(each.are_suspect for each in lists)
+        if ids and not self._own.are_own(ids, are_suspect=are_suspect):
             return Refused(job.id, 0, foreign_ids=True), []
         items, encode = [], cache(self._encode)
         for place, given in enumerate(job.inputs):

@@ -1,8 +1,9 @@
 """Whether a request's token ids are the model's own.
 
 LangChain sends OpenAI's. Most of those are in any vocabulary, and a few of them can be just what
-this tokenizer makes of some other text. Nothing tells such a request from an honest one, so ids are
-taken only on evidence. One client made all of a request's inputs, so the evidence is pooled.
+this tokenizer makes of some other text. Nothing tells such a request from an honest one, so a
+suspect's ids are taken only on evidence for them, and anyone else's unless it is against them.
+One client made all of a request's inputs, so the evidence is pooled.
 """
 
 import unicodedata
@@ -33,7 +34,7 @@ class OwnIds:
         ids = ids[len(before) :] if ids[: len(before)] == before else ids
         return ids[: -len(after)] if after and ids[-len(after) :] == after else ids
 
-    def are_own(self, inputs: Sequence[Sequence[int]]) -> bool:
+    def are_own(self, inputs: Sequence[Sequence[int]], *, are_suspect: bool) -> bool:
         frame, bare = self._before + self._after, list(map(self.bare, inputs))
         framed = [len(b) + len(frame) == len(ids) for b, ids in zip(bare, inputs, strict=True)]
         is_unmistakable = max(frame, default=0) >= _OPENAI_SIGNS
@@ -45,9 +46,9 @@ class OwnIds:
         # To OpenAI a lone BOS may be a quotation mark, with which many a query begins.
         if any(framed) and (is_unmistakable or (self._before and self._after)):
             return True
-        return self._are_typical({token for ids in starts for token in ids})
+        return self._are_typical({token for ids in starts for token in ids}, are_suspect)
 
-    def _are_typical(self, seen: set[int]) -> bool:
+    def _are_typical(self, seen: set[int], are_suspect: bool) -> bool:
         """Under a Unigram tokenizer half of OpenAI's sentences survive, so that is not enough."""
         # OpenAI's ids are scattered over a multilingual vocabulary.
         if len(_scripts(b" ".join(map(self._tokenizer.piece, seen)))) > 2:
@@ -55,6 +56,8 @@ class OwnIds:
         if max(seen, default=0) >= _OPENAI_SIZE:
             return True
         ours, theirs = seen & self._usual - OPENAI_USUAL, seen & OPENAI_USUAL - self._usual
+        if not are_suspect and (not theirs or len(ours) > len(theirs)):
+            return True
         if len(seen) >= _ENOUGH_IDS and not theirs and seen.isdisjoint(_OPENAI_FIRST_MERGES):
             return True
         # A low id is frequent in OpenAI's texts whatever it means, so it tells less.

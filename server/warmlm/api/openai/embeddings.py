@@ -19,6 +19,7 @@ from warmlm.json_object import Json
 from warmlm.pool import ModelPool
 from warmlm.pool.member import Member
 from warmlm.store.card import Use
+from warmlm_engines.protocol import TokenIds
 
 
 class _EncodingFields(Wire):
@@ -63,7 +64,10 @@ def embedding_routes(pool: ModelPool) -> APIRouter:
     async def create_embedding(request: Request) -> Response:
         body = await EmbeddingRequest.read(request)
         model = await body.route(pool, "embeddings")
-        work = model.embed(body.input, body.dimensions, truncate=body.truncate)
+        # LangChain sends through OpenAI's SDK.
+        is_sdk = "OpenAI/" in request.headers.get("user-agent", "")
+        inputs = [e if isinstance(e, str) else TokenIds(e.ids, is_sdk) for e in body.input]
+        work = model.embed(inputs, body.dimensions, truncate=body.truncate)
         encoded = await _awaited(request, model, work)
         write = floats if body.encoding_format == "float" else base64.b64encode
         data = (

@@ -129,6 +129,15 @@ def test_openais_token_ids_are_refused_with_langchains_remedy(server, model, ids
     assert embed(server, [7592, 2088], model)[0] @ embed(server, "hello world")[0] > 0.9999
 
 
+def test_bare_keywords_are_doubted_only_from_openais_sdk(server):
+    # "cat vector" to MiniLM, and two other words to OpenAI.
+    body = {"model": EMBEDDER, "input": [[4937, 9207]]}
+    vector = server.http.post("/v1/embeddings", json=body).json()["data"][0]["embedding"]
+    assert vector @ embed(server, "cat vector")[0] > 0.9999
+    with pytest.raises(openai.BadRequestError, match="special tokens"):
+        embed(server, body["input"])
+
+
 def test_a_reply_that_is_sent_in_pieces_is_whole(server):
     vectors = embed(server, ["a", "b"] * 40, encoding_format="float")
     assert vectors == pytest.approx(np.tile(embed(server, ["a", "b"]), (40, 1)), abs=1e-3)
