@@ -1,6 +1,7 @@
 """Each parser of ours reads input that is nearly right, or refuses it in words meant for users."""
 
 import json
+import re
 import shutil
 from random import Random
 
@@ -16,6 +17,7 @@ from warmlm.chat.conversation import Message
 from warmlm.chat.schemas.lark_pattern import lark_pattern
 from warmlm.chat.template import Template
 from warmlm.errors import SourceError, WarmlmError
+from warmlm.markdown.blocks import blocks
 from warmlm.pool.engine_choice import described_engines
 from warmlm.pool.memory.estimate import Estimator
 from warmlm.pool.memory.sizing import choose_sizes
@@ -46,6 +48,19 @@ kv_cache = { k = "q8", v = "q4" }
 draft = "org/small:Q8_0"
 rpc = ["127.0.0.1:5"]
 """
+MARKDOWN = r"""# okapi
+> 1. [ ] *okapi* [okapi](/a) https://a.test/okapi `okapi`
+
+| okapi | okapi |
+|:--|--:|
+| `okapi | okapi` | $\frac{1}{2} 5% \text{okapi}$<br>okapi |
+
+```python okapi
+print("okapi")
+```
+$$
+x^2 - \text{okapi}
+$$"""
 NAMES = {
     "version": 1,
     "made": {
@@ -107,6 +122,21 @@ def test_lark_grammars_of_custom_tools():
         Exchange("qwen-xml", tools=(tool("patch", schema),)).accepts("")
 
     fuzz(read, [LARK], mangled, 60)
+
+
+def test_markdown():
+    """No text is refused, and none of its words is lost."""
+
+    def shown(node):
+        if isinstance(node, str):
+            return node
+        assert node[0] not in ("script", "style", "img")
+        return " ".join([*node[1].values(), "".join(map(shown, node[2]))])
+
+    random = Random(EFFORT)
+    for text in (mangled(MARKDOWN, random) for _ in range(150 * EFFORT)):
+        words = "".join(shown(node) for _, node in json.loads(json.dumps(blocks(text))))
+        assert re.sub(r"\s", "", words).count("okapi") >= text.count("okapi"), text
 
 
 def test_durations():

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 
 from warmlm.markdown import Node
-from warmlm.markdown.blocks import blocks
+from warmlm.markdown.blocks import blocks, plain
 
 # For each attempt. Some lexers' patterns take exponential time on some code.
 _CPU_SECONDS = 2.0
@@ -29,7 +29,7 @@ def _best(text: str) -> list[tuple[int, Node]]:
                 return blocks(text, decorated=decorated)
             finally:
                 signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    return [(0, ("p", {"class": "plain"}, [text]))]
+    return plain(text)
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from markdown_it.tree import SyntaxTreeNode
 from warmlm.markdown import Node
 from warmlm.markdown.formulas import add_formulas, mathml
 from warmlm.markdown.highlighting import highlighted
+from warmlm.markdown.tables import keep_rows_whole
 
 _SCHEMES = ("http://", "https://", "mailto:")
 _ADDRESS = re.compile(r"""(https?://(?:[^\s<>()"]|\([^\s<>()]*\))+(?<![.,:;!?'*_]))""")
@@ -20,13 +21,21 @@ _BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 def blocks(text: str, *, decorated: bool = True) -> list[tuple[int, Node]]:
     """Each with its first line's number. Undecorated, code and formulas stay as they are."""
     # Models list their sources in the form of links' definitions, which would be hidden.
-    parser = MarkdownIt("js-default").disable("reference").use(add_formulas)
+    parser = MarkdownIt("js-default").disable("reference").use(add_formulas).use(keep_rows_whole)
+    tokens = parser.parse(text)
+    # The parser drops the rest of a block at this depth, which a model in a loop can reach.
+    if any(token.level >= parser.options.maxNesting - 1 for token in tokens):
+        return plain(text)
     builder = _Builder(decorated)
     return [
         (block.map[0] if block.map else 0, node)
-        for block in SyntaxTreeNode(parser.parse(text)).children
+        for block in SyntaxTreeNode(tokens).children
         for node in builder.nodes(block, frozenset())
     ]
+
+
+def plain(text: str) -> list[tuple[int, Node]]:
+    return [(0, ("p", {"class": "plain"}, [text]))]
 
 
 class _Builder:
@@ -59,7 +68,7 @@ class _Builder:
     def _code(self, node: SyntaxTreeNode) -> Node:
         code, language = node.content.removesuffix("\n"), next(iter(node.info.split()), "")
         pieces: list[Node] = highlighted(code, language) if self._decorated else [code]
-        return ("pre", {"language": language}, pieces)
+        return ("pre", {"language": node.info.strip()}, pieces)
 
 
 def _text(node: SyntaxTreeNode, within: frozenset[str]) -> Iterator[Node]:

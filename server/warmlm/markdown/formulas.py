@@ -26,6 +26,10 @@ _ANYWHERE = re.compile(f"{_DISPLAYED}|{_IN_TEXT}", re.DOTALL)
 _MOST_LINES = 100
 # The converter knows these environments by other names.
 _ALIGNED = re.compile(r"(\\(?:begin|end))\{(?:aligned|align)\}")
+# To TeX a percent sign begins a comment, which the converter would drop. Models mean the sign.
+_PERCENT = re.compile(r"\\text[a-z]*\{[^}]*\}|\\.|(%)")
+# Deeper trees would exhaust the stack where they are written as JSON.
+_MOST_DEPTH = 100
 
 
 def add_formulas(parser: MarkdownIt) -> None:
@@ -37,19 +41,22 @@ def add_formulas(parser: MarkdownIt) -> None:
 def mathml(latex: str, *, display: bool) -> Node | None:
     try:
         spelled = _ALIGNED.sub(r"\1{align*}", latex)
+        spelled = _PERCENT.sub(lambda found: r"\%" if found[1] else found[0], spelled)
         return _node(convert_to_element(spelled, display="block" if display else "inline"))
     # Its errors have no common base, and bad input raises built-in ones too.
     except Exception:
         return None
 
 
-def _node(element: Element) -> Node:
+def _node(element: Element, depth: int = 0) -> Node:
+    if depth > _MOST_DEPTH:
+        raise RecursionError
     text: list[Node] = [html.unescape(element.text)] if element.text else []
     attributes = dict(element.attrib)
     # TeX leaves room around a name such as log, and MathML does not.
     if element.tag == "mi" and re.fullmatch("[a-z]{2,}", element.text or ""):
         attributes["data-name"] = ""
-    return (element.tag, attributes, [*text, *map(_node, element)])
+    return (element.tag, attributes, [*text, *(_node(child, depth + 1) for child in element)])
 
 
 def _in_text(state: StateInline, silent: bool) -> bool:

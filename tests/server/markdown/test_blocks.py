@@ -89,6 +89,36 @@ def test_a_cell_may_have_lines():
     assert find("|a|\n|-|\n|b<br>c|", "td") == [("td", {}, ["b", ("br", {}, []), "c"])]
 
 
+@pytest.mark.parametrize(
+    ("row", "cells"),
+    [
+        ("| `int | None` | b |", ["int | None", "b"]),
+        ("| $P(a|b)$ | c \\| d |", ["P(a|b)", "c | d"]),
+        ("| $5 | $6 | c |", ["$5", "$6 | c"]),
+        ("`a | b | c`", ["a | b | c", ""]),
+        ("| a` | b` |", ["a`", "b`"]),
+    ],
+)
+def test_a_row_with_too_many_bars_loses_nothing(row, cells):
+    assert list(map(text_of, find(f"So:\n> |x|y|\n> |-|-|\n> {row}", "td"))) == cells
+
+
+def test_a_percent_sign_in_a_formula_is_no_comment():
+    assert text_of(find(r"$5% + 6\% + \text{7%}$", "math")[0]) == "5%+6%+7%"
+
+
+def test_a_fence_keeps_all_of_its_label():
+    assert find("```c title=a.c\nint", "pre")[0][1] == {"language": "c title=a.c"}
+
+
+@pytest.mark.parametrize(
+    "text", ["> " * 120 + "a", "- " * 60 + "a", "$$" + "{" * 700 + "a" + "}" * 700 + "$$"], ids=len
+)
+def test_what_is_nested_too_deeply_is_shown_as_it_was_written(text):
+    ((_, node),) = blocks(text)
+    assert text_of(node) == text
+
+
 def test_code_that_is_too_slow_to_colour_is_shown_plain(monkeypatch):
     monkeypatch.setattr(process, "_CPU_SECONDS", 0.1)
     before = process.signal.signal(process.signal.SIGVTALRM, process._interrupt)
