@@ -64,6 +64,9 @@ def installer(tmp_path):
 
 @needs_a_wheel
 def test_the_makers_wheel_needs_no_compiler(installer, tmp_path):
+    # An installation that was broken off while pip unpacked does not count.
+    (left := next(tmp_path.glob("venv/lib/*/site-packages")) / "llama_cpp").mkdir()
+    (left / "__init__.py").touch()
     with WheelIndex(own_wheel(tmp_path)) as index:
         assert installer(index.url).returncode == 0
         assert index.paths[0] in ("/whl/cpu/llama-cpp-python/", "/whl/metal/llama-cpp-python/")
