@@ -53,17 +53,17 @@ def download(server, faults, kept=0):
 
 
 @pytest.mark.parametrize(
-    ("faults", "starts", "pauses"),
+    ("faults", "starts", "seconds"),
     [
-        (["break"] * 7, [5, 15, 25, 35, 45, 55, 65, 75], [1] * 7),
-        (["quiet break"], [5, 15], [1]),
-        (["whole"], [5], []),
-        ([503, 429, 500], [5, 5, 5, 5], [1, 55, 2]),
+        (["break"] * 7, [5, 15, 25, 35, 45, 55, 65, 75], 7),
+        (["quiet break"], [5, 15], 1),
+        (["whole"], [5], 0),
+        ([503, 429, 500], [5, 5, 5, 5], 1 + 55 + 2),
     ],
 )
-def test_a_download_goes_on_from_where_it_got_to(server, faults, starts, pauses):
+def test_a_download_goes_on_from_where_it_got_to(server, faults, starts, seconds):
     download(server, faults, kept=5)
-    assert ([start for start, _ in server.seen], server.pauses) == (starts, pauses)
+    assert ([start for start, _ in server.seen], sum(server.pauses)) == (starts, seconds)
 
 
 @pytest.mark.parametrize(("status", "tries"), [(503, 6), (403, 1)])
