@@ -3,11 +3,13 @@
 import hashlib
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
-from tests.support.loading import recipe
-from warmlm_engines.llamacpp.convert import converted
+from tests.support.loading import followed_by, recipe
+from tests.support.tiny_followers import write_checkpoint
+from warmlm_engines.llamacpp.convert import converted, converted_follower
 
 
 @pytest.fixture
@@ -90,3 +92,12 @@ def test_a_fused_adapters_new_version_takes_the_old_ones_place(snapshot, lora, t
     shutil.copytree(lora("qwen2", "rslora").folder, adapter, dirs_exist_ok=True)
     second = converted(recipe(snapshot, fused=adapter), tmp_path)
     assert first != second and kept_in(tmp_path) == {plain, second}
+
+
+def test_so_does_a_heads_file_for_a_model_that_was_replaced(tiny, published, tmp_path):
+    model = Path(shutil.copy(published("llamacpp", "qwen3_5"), tmp_path / "model.gguf"))
+    (folder := tmp_path / "head").mkdir()
+    head = followed_by(write_checkpoint("mtp", tiny("qwen3_5"), folder), model)
+    first = converted_follower(head, recipe(model), tmp_path)
+    os.utime(model, (1, 1))
+    assert {converted_follower(head, recipe(model), tmp_path)} == kept_in(tmp_path) != {first}

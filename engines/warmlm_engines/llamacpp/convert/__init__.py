@@ -62,21 +62,26 @@ def converted_follower(follower: Follower, model: Recipe, home: Path) -> Path:
     # What the file says of its model.
     facts = (follower.layers, follower.model_width, follower.vocabulary, follower.embedding_scale)
     said, write = repr(facts), partial(write_follower, follower, model.quantize)
+    version = ""
     if not follower.layers:
         status = model.weights.path.stat()
-        said += ascii((str(model.weights.path.resolve()), status.st_size, status.st_mtime_ns))
+        said += ascii(str(model.weights.path.resolve()))
+        version = repr((status.st_size, status.st_mtime_ns))
         write = partial(write_companion, follower, model.weights, model.quantize)
     kind = f"{model.quantize}_{hashlib.sha256(said.encode()).hexdigest()[:6]}"
-    return _kept(Recipe(follower.weights), kind, home, write)
+    return _kept(Recipe(follower.weights), kind, home, write, version)
 
 
-def _kept(recipe: Recipe, kind: str, home: Path, write: Callable[[Path], None]) -> Path:
+def _kept(
+    recipe: Recipe, kind: str, home: Path, write: Callable[[Path], None], version: str = ""
+) -> Path:
+    """`version` is that of whatever else is read. A new one's file supersedes the last one's."""
     source, fused = recipe.weights.path, recipe.fused
     read = READ_FOR_A_PROJECTOR if kind == "projector" else READ_FOR_A_MODEL
     read |= {tensor.file.name for tensor in recipe.weights.tensors.values()}
 
     def files_for(path: Path) -> list[Path]:
-        names = names_of(path, read, fused.key if fused else "")
+        names = names_of(path, read, fused.key if fused else version)
         return [home / "converted" / f"{name}-{kind}-v{_FORMAT_VERSION}.gguf" for name in names]
 
     def origin(path: Path) -> object:

@@ -17,13 +17,13 @@ READ_FOR_A_PROJECTOR = frozenset(
 )
 
 
-def names_of(path: Path, read: Collection[str], adapter_key: str = "") -> list[str]:
+def names_of(path: Path, read: Collection[str], salt: str = "") -> list[str]:
     """The name that it gets from the files that are read, then those that 0.1.0 may have given it.
 
     That also counted files that are never read, which other programs add to a folder over time.
     """
     if not path.is_dir():
-        return [_name(path, [path], adapter_key)]
+        return [_name(path, [_stamp(path)], salt)]
     files = [
         file
         for file in path.iterdir()
@@ -34,7 +34,9 @@ def names_of(path: Path, read: Collection[str], adapter_key: str = "") -> list[s
     others = sorted(
         set(files) - set(used), key=lambda file: (file.name[0] == ".", file.lstat().st_ctime_ns)
     )
-    return [_name(path, [*used, *others[:count]], adapter_key) for count in range(len(others) + 1)]
+    stamps = {file: _stamp(file) for file in sorted(files)}
+    counted = ({*used, *others[:count]} for count in range(len(others) + 1))
+    return [_name(path, (stamps[f] for f in stamps if f in own), salt) for own in counted]
 
 
 def earlier_revisions(path: Path) -> list[Path]:
@@ -46,9 +48,11 @@ def earlier_revisions(path: Path) -> list[Path]:
     return []
 
 
-def _name(path: Path, files: Iterable[Path], adapter_key: str) -> str:
-    digest = hashlib.sha256(adapter_key.encode())
-    for file in sorted(files):
-        status = file.stat()
-        digest.update(repr((str(file.resolve()), status.st_size, status.st_mtime_ns)).encode())
+def _stamp(file: Path) -> str:
+    status = file.stat()
+    return repr((str(file.resolve()), status.st_size, status.st_mtime_ns))
+
+
+def _name(path: Path, stamps: Iterable[str], salt: str) -> str:
+    digest = hashlib.sha256("".join([salt, *stamps]).encode())
     return f"{conversion_stem(path)}-{digest.hexdigest()[:12]}"
