@@ -65,4 +65,5 @@ def _files(path: Path) -> list[str]:
             # macOS leaves a hidden `._NAME` beside each file, and rewrites it.
             return [e.path for e in entries if e.name[0] != "." and _IS_READ.match(e.name)]
     except OSError:
-        return [str(path)]
+        # A folder cannot be listed while the process has no file to spare.
+        return [] if os.path.isdir(path) else [str(path)]  # noqa: PTH112

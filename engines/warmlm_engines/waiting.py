@@ -1,6 +1,7 @@
 """Slow work that says how far it is, and locks that are never waited for without end."""
 
 import errno
+import glob
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -75,8 +76,11 @@ def locked(lock: Path, work: Path, patience: float = 300) -> Iterator[None]:
         held.release()
 
 
-def _state_of(file: Path) -> tuple[int, int] | None:
-    with suppress(OSError):
-        status = file.stat()
-        return status.st_size, status.st_mtime_ns
-    return None
+def _state_of(work: Path) -> frozenset[tuple[int, int]]:
+    """The hub's own client puts a random word before the suffix."""
+    states = set()
+    for file in work.parent.glob(f"{glob.escape(work.stem)}*{work.suffix}"):
+        with suppress(OSError):
+            status = file.stat()
+            states.add((status.st_size, status.st_mtime_ns))
+    return frozenset(states)

@@ -1,5 +1,7 @@
 """Another process's lock, and what a worker makes of files that change as it loads."""
 
+import errno
+import os
 from contextvars import copy_context
 from types import SimpleNamespace
 
@@ -13,8 +15,9 @@ from warmlm_engines.stamps import Stamps
 from warmlm_engines.worker.startup import observe_loading
 
 
-def test_a_lock_is_waited_for_only_while_its_holder_writes(tmp_path, monkeypatch):
-    work, polls = tmp_path / "work", []
+@pytest.mark.parametrize("written", ["blob.incomplete", "blob.5f2c90ab.incomplete"])
+def test_a_lock_is_waited_for_only_while_its_holder_writes(tmp_path, monkeypatch, written):
+    work, polls = tmp_path / written, []
 
     def sleep(_):
         polls.append(len(polls) < 50 and work.write_text("x" * len(polls)))
@@ -23,7 +26,7 @@ def test_a_lock_is_waited_for_only_while_its_holder_writes(tmp_path, monkeypatch
     with (
         FileLock(tmp_path / "lock"),
         pytest.raises(TimeoutError, match="has done nothing for 1 s"),
-        waiting.locked(tmp_path / "lock", work, patience=1),
+        waiting.locked(tmp_path / "lock", tmp_path / "blob.incomplete", patience=1),
     ):
         pass
     assert len(polls) == 60
@@ -54,3 +57,15 @@ def test_only_files_that_are_read_count_as_a_checkpoints(tmp_path):
     assert stamps.changed() is None
     (tmp_path / "chat_template.jinja").touch()
     assert stamps.changed() == str(tmp_path / "chat_template.jinja")
+
+
+def test_a_folder_that_cannot_be_listed_just_now_has_not_changed(tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text("{}")
+    stamps = Stamps().adding(tmp_path)
+
+    def scandir(_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scandir)
+        assert stamps.changed() is None
