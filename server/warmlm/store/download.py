@@ -51,7 +51,7 @@ class HubFile:
         check_cancelled()
         # The library takes this lock too, but would wait for it without end.
         with locked(storage.parent / ".locks" / storage.name / f"{digest}.lock", self._unfinished):
-            self.note(0)
+            report(self.activity(0))
             # Large files are named by their SHA-256. The very largest are served by Xet alone.
             is_ours = (
                 len(digest) == _SHA256_DIGITS and 0 < self.size <= constants.MAX_HTTP_DOWNLOAD_SIZE
@@ -72,8 +72,8 @@ class HubFile:
         if is_new:
             write_receipt(self.blob)
 
-    def note(self, done: int) -> None:
-        report(Activity(f"downloading {self.name} from {self.repository}", done))
+    def activity(self, done: int) -> Activity:
+        return Activity(f"downloading {self.name} from {self.repository}", done)
 
     @property
     def _unfinished(self) -> Path:
@@ -86,7 +86,7 @@ class HubFile:
             with self._bar(file.tell()) as bar:
 
                 def advance(length: int) -> None:
-                    self.note(length)
+                    report(self.activity(length))
                     bar.update(length - bar.n)
 
                 complete(file, url, self.size, advance)
@@ -127,12 +127,15 @@ class _Reporter(tqdm):  # type: ignore[type-arg]
     def __init__(self, watcher: Watcher, remote: HubFile, initial: int = 0, **_: Any) -> None:
         super().__init__(disable=True, initial=initial)
         self._watcher, self._remote, self._reported = watcher, remote, initial
+        # Xet calls back from a thread of its own, which has none of this one's context.
+        self._observer = OBSERVER.get()
 
     def update(self, n: float | None = 1) -> None:
         check_cancelled()
         self.n += int(n or 0)
         remote, done = self._remote, int(self.n)
-        remote.note(done)
+        if self._observer:
+            self._observer.note(remote.activity(done))
         if abs(done - self._reported) >= _REPORTED_BYTES or done >= remote.size:
             self._reported = done
             self._watcher(Progress(remote.repository, remote.name, done, remote.size))
