@@ -30,5 +30,6 @@ def read_stamped(path: Path, read: Callable[[], ModelCard]) -> StampedCard:
         if file := files.changed():
             raise Outdated(f"{file} changed while it was read") from error
         raise
-    tensors = card.projector.tensors.values() if card.projector else ()
+    # These may lie in another folder.
+    tensors = [t for part in (card.projector, card.head) if part for t in part.tensors.values()]
     return StampedCard(card, files.adding(*(tensor.file for tensor in tensors)))
