@@ -23,6 +23,14 @@ def assert_shown(shown, printed):
         assert re.search(pattern, " ".join(printed.split())), f"{line!r} is not in:\n{printed}"
 
 
+@pytest.fixture
+def home(home, tmp_path):
+    """One in which the commands find no other test's server. It shares the conversions."""
+    (home / "converted").mkdir(exist_ok=True)
+    (tmp_path / "converted").symlink_to(home / "converted")
+    return tmp_path
+
+
 def test_getting_started_works_as_it_is_written(home, smollm, capsys):
     """`sh` blocks install, which test_installation.py covers. Only the port is changed."""
     text = (ROOT / "docs" / "getting-started.md").read_text()
