@@ -11,6 +11,8 @@ MESSAGES = 10_000
 TOOLS = 1_024
 # Of the tools' schemas and descriptions, and the answer's schema or grammar, together.
 SCHEMA_CHARACTERS = 2**20
+# The characters that a schema may demand of one string, and the rules and groups of a GBNF grammar.
+LEAST_LENGTH, GRAMMAR_RULES = 16_384, 20_000
 CHOICES = 128
 # Prompts or inputs; and prompts times choices.
 BATCH = 2_048

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import llguidance
@@ -11,6 +11,7 @@ import numpy as np
 
 from warmlm_engines.protocol import Grammar
 from warmlm_engines.sampling import Mask
+from warmlm_engines.stacks import on_deep_stack
 from warmlm_engines.tokenizer import Tokenizer
 
 Result = TypeVar("Result")
@@ -46,7 +47,8 @@ class _Compiled:
             text = f'%llguidance {{"no_forcing": true}}\n{text}'
             both = [{"lark_grammar": text}, {"name": "given", "lark_grammar": given}]
             text = json.dumps({"grammars": both})
-        return llguidance.LLMatcher(self.tokens, text, log_level=0, limits=_LIMITS)
+        read = partial(llguidance.LLMatcher, self.tokens, log_level=0, limits=_LIMITS)
+        return on_deep_stack(read, text)
 
 
 class GrammarMatcher:
@@ -191,7 +193,7 @@ class _Tokens:
         self.special_token_ids = [token for token in special if token < len(self.tokens)]
 
     def __call__(self, text: bytes) -> list[int]:
-        tokens = self._tokenizer.encode(text.decode())
+        tokens = on_deep_stack(self._tokenizer.encode, text.decode())
         # A tokenizer may add a leading space or normalise, and the grammar needs these very bytes.
         exact = b"".join(map(self._tokenizer.piece, tokens)) == text
         if exact and not any(token in self._special for token in tokens):

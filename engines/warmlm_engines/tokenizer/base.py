@@ -106,7 +106,8 @@ class Tokenizer(ABC):
         """Write `text` in ordinary tokens, the longest first."""
         tokens = []
         while text:
-            size = next((n for n in range(len(text), 1, -1) if text[:n] in self._ordinary), 1)
+            sizes = range(min(len(text), self._longest_piece), 1, -1)
+            size = next((n for n in sizes if text[:n] in self._ordinary), 1)
             # Some vocabularies lack a few bytes, and their own tokenizers drop those too.
             if text[:size] in self._ordinary:
                 tokens.append(self._ordinary[text[:size]])
@@ -125,6 +126,10 @@ class Tokenizer(ABC):
     def _added_ids(self) -> frozenset[int]:
         """Those that could be markers: runs of whitespace are added tokens too."""
         return frozenset(token for token in self.added.values() if self.piece(token).strip())
+
+    @cached_property
+    def _longest_piece(self) -> int:
+        return max(map(len, self._ordinary), default=1)
 
     @cached_property
     def _ordinary(self) -> dict[bytes, int]:

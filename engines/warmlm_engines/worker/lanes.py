@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Callable, Hashable
+from functools import partial
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 from warmlm_engines.protocol import Accepted, Encode, Job, Refused, Span, TokenIds, Tokenize
+from warmlm_engines.stacks import start_deep_thread
 from warmlm_engines.worker.pipe import Pipe
 
 Order = TypeVar("Order", bound=Job | Encode | Tokenize)
@@ -13,8 +15,6 @@ Work = TypeVar("Work")
 
 # In characters. All that is smaller shares a lane, and so keeps its order.
 _SMALL = 16_384
-# Tokenising a long unbroken run of characters recurses deeply in llama.cpp.
-_STACK_BYTES = 512 * 2**20
 
 
 class Lanes(Generic[Order, Work]):
@@ -34,9 +34,7 @@ class Lanes(Generic[Order, Work]):
     def add(self, job: Order) -> None:
         if (kind := _kind(job)) not in self._lanes:
             self._lanes[kind] = SimpleQueue()
-            threading.stack_size(_STACK_BYTES)
-            threading.Thread(target=self._serve, args=[self._lanes[kind]], daemon=True).start()
-            threading.stack_size(0)
+            start_deep_thread(partial(self._serve, self._lanes[kind]))
         self._jobs[job.id] = job
         self._lanes[kind].put(job.id)
 

@@ -3,14 +3,17 @@
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from llguidance import LLMatcher, LLTokenizer
 
 from warmlm.chat.conversation import Schema
+from warmlm.chat.schemas.lengths import asks_too_much
 from warmlm.chat.schemas.rewrites import bound_integers, simplify
 from warmlm.chat.schemas.walk import Node, nodes, rewrite, well_formed
 from warmlm.errors import InvalidRequest
+from warmlm_engines.stacks import on_deep_stack
 
 # Keywords that are never the obstacle, unless no value could meet the schema.
 _SOUND = {
@@ -43,7 +46,7 @@ def json_rule(schema: Any, whitespace: str | None = None) -> str:
 
 def fault_of(schema: Any) -> str:
     """Why it cannot be enforced, or why no value meets it."""
-    fault = LLMatcher.validate_grammar(f"start: {json_rule(schema)}")
+    fault = on_deep_stack(LLMatcher.validate_grammar, f"start: {json_rule(schema)}")
     # llguidance first places the fault in our Lark, which means nothing to the user.
     return fault.partition("\n")[0].split("): ", 1)[-1]
 
@@ -54,7 +57,7 @@ def those_that_meet(schema: Any, scalars: Iterable[Any]) -> list[Any]:
 
 
 def byte_matcher(lark: str) -> LLMatcher:
-    return LLMatcher(LLTokenizer("byte"), lark, log_level=0)
+    return on_deep_stack(partial(LLMatcher, LLTokenizer("byte"), log_level=0), lark)
 
 
 def admits(matcher: LLMatcher, text: str) -> bool:
@@ -66,7 +69,7 @@ class Enforced:
     def __init__(self, schema: Schema) -> None:
         self.relaxed: list[Relaxation] = []
         self._schema = schema
-        body = rewrite(rewrite(schema.body, self._drop_malformed), simplify)
+        body = rewrite(rewrite(schema.body, self._drop_unusable), simplify)
         if fault_of(body):
             body = self._drop_obstacles(body)
         self.body: Node = body
@@ -84,8 +87,8 @@ class Enforced:
         if (relaxation := Relaxation(param, path, keyword)) not in self.relaxed:
             self.relaxed.append(relaxation)
 
-    def _drop_malformed(self, node: Node, path: str) -> Node:
-        kept = well_formed(node, path)
+    def _drop_unusable(self, node: Node, path: str) -> Node:
+        kept = {k: v for k, v in well_formed(node, path).items() if not asks_too_much(k, v)}
         for keyword in node:
             if keyword not in kept:
                 self.relax(path, keyword)

@@ -10,6 +10,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from warmlm import limits
 from warmlm.chat.syntax.lark import is_too_long
 
 _TOKEN = re.compile(
@@ -44,6 +45,8 @@ def is_gbnf(grammar: str) -> bool:
 def gbnf_to_lark(grammar: str) -> str:
     """It raises `ValueError` with the fault."""
     rules = _read(grammar)
+    if len(rules) > limits.GRAMMAR_RULES:
+        raise ValueError(f"it has more than {limits.GRAMMAR_RULES} rules and groups")
     items = (item for options in rules.values() for option in options for item in option)
     if missing := {"root", *(item.value for item in items if item.kind == "rule")} - rules.keys():
         raise ValueError(f"it has no rule {min(missing)!r:.80}")
