@@ -5,15 +5,18 @@ import re
 import shutil
 from random import Random
 
+import numpy as np
 import pytest
 from pydantic import TypeAdapter, ValidationError
+from safetensors.numpy import save_file
 
 from tests.support.calls import CITY
-from tests.support.grammars import Exchange, tool
+from tests.support.grammars import Exchange, compiler, tool
 from tests.support.mutations import EFFORT, mangled, mutated
 from tests.support.server import ROOT
 from warmlm.api.ollama.keep_alive import KeepAlive
-from warmlm.chat.conversation import Message
+from warmlm.chat.conversation import GivenGrammar, Message
+from warmlm.chat.raw_grammar import raw_grammar
 from warmlm.chat.schemas.lark_pattern import lark_pattern
 from warmlm.chat.template import Template
 from warmlm.errors import SourceError, WarmlmError
@@ -27,8 +30,10 @@ from warmlm.store.adapter_fit import fit_adapter
 from warmlm.store.card import read_card
 from warmlm.store.go_template.translation import to_jinja
 from warmlm.store.names import change_names
+from warmlm.store.pooling import embedding_width
 from warmlm.store.source import parse_source
 from warmlm_engines.protocol import Device
+from warmlm_engines.sampling.grammar import GrammarError
 
 GO = """{{- /* a */ -}}{{ $n := -1 }}{{ range $i, $m := .Messages }}{{ if eq $m.Role "user" }}
 {{ $n = $i }}{{ else if and .ToolCalls (gt $i 0) }}{{ range .ToolCalls }}{{ .Function | json }}
@@ -40,6 +45,10 @@ LARK = r"""start: "# (a)" LF entry+ [END] // b
 END: "\"end\""
 %import common.LF
 %import common.INT"""
+GBNF = r"""# (a)
+root ::= (item ", "?){1,3} "\x21\u00e9\n" | my-list
+item ::= [^\]a-c\n]+ . | "\"" [0-9]{2}
+my-list ::= "(" (item | my-list)* ")" |"""
 SETTINGS = """
 [models."a.b"]
 source = "~/m.gguf"
@@ -139,6 +148,15 @@ def test_markdown():
         assert re.sub(r"\s", "", words).count("okapi") >= text.count("okapi"), text
 
 
+def test_gbnf_grammars():
+    def read(text):
+        compiler().matcher(raw_grammar(GivenGrammar("gbnf", (text,), "grammar"))[0])
+
+    # Only a grammar without recursion is written as one lexeme.
+    seeds = [GBNF, GBNF.replace("item | my-list", "item")]
+    fuzz(read, seeds, mangled, 150, (WarmlmError, GrammarError))
+
+
 def test_durations():
     def read(text):
         assert TypeAdapter(KeepAlive).validate_python(text) < 1e10
@@ -209,6 +227,35 @@ def test_a_checkpoint_is_read_and_sized(tiny, tmp_path, name):
             assert estimator.estimate(choose_sizes(estimator, settings, 10**10, alone=True)).total
 
     fuzz_folder(read, tiny(name).folder, tmp_path, 60)
+
+
+def test_an_encoder_is_read(tmp_path):
+    folder, kinds = tmp_path / "encoder", ("Transformer", "Pooling", "Dense", "Normalize")
+    files = {
+        "config.json": {
+            "model_type": "bert",
+            "hidden_size": 64,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 4,
+            "max_position_embeddings": 512,
+        },
+        "tokenizer.json": {"model": {}},
+        "sentence_bert_config.json": {"max_seq_length": 256},
+        "modules.json": [{"type": f"models.{kind}", "path": kind} for kind in kinds],
+        "Pooling/config.json": {"pooling_mode_cls_token": True, "pooling_mode_max_tokens": False},
+        "Dense/config.json": {"activation_function": "torch.nn.Tanh", "bias": False},
+    }
+    for name, contents in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(contents))
+    for part, name in ((".", "embeddings.word_embeddings.weight"), ("Dense", "linear.weight")):
+        save_file({name: np.zeros((8, 64), np.float32)}, folder / part / "model.safetensors")
+
+    def read(copy):
+        embedding_width(read_card(copy).weights)
+
+    assert embedding_width(read_card(folder).weights) == 8
+    fuzz_folder(read, folder, tmp_path, 60)
 
 
 def test_an_adapter_is_read_and_fitted(tiny, lora, tmp_path):
