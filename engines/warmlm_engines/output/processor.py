@@ -49,6 +49,9 @@ class OutputProcessor:
         self._new_reasoning = self._new_text = ""
         self._logprobs = Logprobs()
         self._stop_tokens = generation.stop_tokens
+        control = tokenizer.vocabulary.control if generation.skip_special else frozenset()
+        unread = control.difference(generation.markers, generation.stop)
+        self._skipped = {tokenizer.added[text] for text in unread}
         # Line breaks that may come now, between a thought and the text of a request's own grammar.
         self._gap: list[int] = []
         # Nothing stops it while so many tokens or more are left.
@@ -79,7 +82,8 @@ class OutputProcessor:
             return True
         was_thinking, had_answer = self._thought.is_open, self._thought.has_answer
         held = self._thought.held_answer
-        answer = self._write(self._decoder.decode(self._tokenizer.piece(pick.token)))
+        piece = b"" if pick.token in self._skipped else self._tokenizer.piece(pick.token)
+        answer = self._write(self._decoder.decode(piece))
         if was_thinking or self._thought.is_open:
             self.reasoning_tokens += 1
             self._logprobs.drop(len(held.encode()))
@@ -88,7 +92,7 @@ class OutputProcessor:
         else:
             if self._matcher:
                 self._matcher.consume(pick.token)
-            if not self._thought.is_before_answer:
+            if not (self._thought.is_before_answer or pick.token in self._skipped):
                 self.report(pick)
         if ending := self._ending_after(pick.token):
             self._end(ending)

@@ -143,6 +143,9 @@ class Generation:
     bad_words: tuple[str, ...] = ()
     # What the reply is likely to be, for drafts.
     prediction: str = ""
+    # If true, control tokens leave no text, but for stop strings and the `markers` of a parser.
+    skip_special: bool | None = None
+    markers: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,6 +32,7 @@ class CompletionOptions(TypedDict, total=False):
     min_tokens: int
     stop_token_ids: Sequence[int]
     bad_words: Sequence[str]
+    skip_special_tokens: bool
     repeat_last_n: int
     typical_p: float
     top_n_sigma: float

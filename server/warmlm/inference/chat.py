@@ -30,6 +30,7 @@ async def chat(
         stop=generation.stop if plan.rules.answer is None else (),
         thinking=plan.thinking,
         grammar=plan.grammar,
+        markers=model.chat_planner.markers,
     )
     parsers = [model.chat_planner.parser(plan) for _ in range(generation.choices)]
     prepared = PreparedJob(

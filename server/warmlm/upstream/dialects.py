@@ -37,6 +37,15 @@ def honoured(dialect: str, **options: Any) -> Json:
     return asked
 
 
+def skipping_fields(dialect: str, skips: bool | None) -> Json:
+    """A server that has no such option always skips them."""
+    if dialect in ("warmlm", "vllm", "sglang"):
+        return {"skip_special_tokens": skips}
+    if skips is False:
+        raise _lacks("skip_special_tokens")
+    return {}
+
+
 def grammar_fields(dialect: str, given: GivenGrammar) -> Json:
     text = given.texts[0]
     match dialect, given.kind:

@@ -10,7 +10,13 @@ from warmlm.json_object import Json
 from warmlm.pictures.decoding import encode
 from warmlm.pictures.part import picture_part
 from warmlm.store.card import USUAL_WINDOW
-from warmlm.upstream.dialects import grammar_fields, honoured, raw_schema_fields, unsupported
+from warmlm.upstream.dialects import (
+    grammar_fields,
+    honoured,
+    raw_schema_fields,
+    skipping_fields,
+    unsupported,
+)
 from warmlm_engines.protocol import Picture, TokenIds
 
 _PENALTIES = {"repetition_penalty": 1, "frequency_penalty": 0, "presence_penalty": 0}
@@ -79,6 +85,7 @@ def _sampling(options: RequestOptions, dialect: str) -> Json:
     return (
         passed
         | beyond
+        | skipping_fields(dialect, generation.skip_special)
         | {
             # llama-server's names for them.
             "repeat_penalty": passed["repetition_penalty"],

@@ -32,7 +32,7 @@ NEUTRAL = json.loads("""{
   "dry_penalty_last_n": -1, "xtc_probability": 0, "xtc_threshold": 0.1, "t_max_predict_ms": -1,
   "grammar": "", "regex": null, "seed": -1, "logit_bias": [], "cache_prompt": true, "min_tokens": 0,
   "use_beam_search": false, "length_penalty": 1.0, "stop_token_ids": [], "bad_words": [],
-  "skip_special_tokens": true, "no_stop_trim": false, "store": true, "verbosity": "low"
+  "no_stop_trim": false, "store": true, "verbosity": "low"
 }""")
 
 
@@ -112,6 +112,8 @@ def test_other_spellings_of_what_is_built():
         ("vllm", {"bad_words": ["a"]}, {"bad_words": ("a",)}),
         ("vllm", {"regex": "a"}, {"structured_outputs": {"regex": "a"}}),
         ("sglang", {"guided_choice": ["a", "b"]}, {"ebnf": 'root ::= "a" | "b"'}),
+        ("vllm", {"skip_special_tokens": False}, {"skip_special_tokens": False}),
+        ("llamacpp", {"skip_special_tokens": False}, None),
         ("vllm", {"dry_multiplier": 1}, None),
         ("vllm", {"repeat_last_n": 8, "presence_penalty": 1}, None),
         ("llamacpp", {"min_tokens": 1}, None),
@@ -177,6 +179,19 @@ def test_a_completion_keeps_to_a_schema_and_says_what_it_relaxed(echo):
     chunks = echo.events("/v1/completions", prompt="hi", response_format=format)
     assert json.loads("".join(chunk["choices"][0]["text"] for chunk in chunks)) == "a"
     assert chunks[0]["relaxed"][0]["keyword"] == "pattern"
+
+
+def test_special_tokens_are_skipped_on_request(echo):
+    def answer(**fields):
+        fields |= {"logprobs": True, "enable_thinking": True}
+        choice = echo.create(user("hm</think>a<|im_start|>b"), **fields).choices[0]
+        assert choice.message.reasoning_content == "hm"
+        assert "".join(each.token for each in choice.logprobs.content) == choice.message.content
+        return choice.message.content
+
+    assert answer() == answer(skip_special_tokens=False) == "a<|im_start|>b"
+    assert answer(skip_special_tokens=True) == "ab"
+    assert answer(skip_special_tokens=True, stop="<|im_start|>") == "a"
 
 
 def test_the_last_message_is_continued(echo):

@@ -36,6 +36,7 @@ class SamplerFields(Wire):
     min_tokens: int = Field(0, ge=0, lt=2**31)
     stop_token_ids: Many[Annotated[int, Field(ge=0)]] = Field([], max_length=limits.STOP_TOKENS)
     bad_words: Many[_Word] = Field([], max_length=limits.BAD_WORDS)
+    skip_special_tokens: bool | None = None
 
     def samplers(self) -> dict[str, Any]:
         """The fields of `Sampling` for those that are on."""
@@ -61,4 +62,5 @@ class SamplerFields(Wire):
             "min_tokens": self.min_tokens,
             "stop_tokens": frozenset(self.stop_token_ids),
             "bad_words": tuple(filter(None, self.bad_words)),
+            "skip_special": self.skip_special_tokens,
         }

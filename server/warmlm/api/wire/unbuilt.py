@@ -81,7 +81,7 @@ HINTS = frozenset(
     prompt_cache_retention cache_control context_management stream_options max_tool_calls
     cache_prompt id_slot n_keep n_discard n_cache_reuse backend_sampling timings_per_token verbose
     return_progress sse_ping_interval priority request_id rid guided_decoding_backend
-    skip_special_tokens spaces_between_special_tokens draft_model num_draft_tokens
+    spaces_between_special_tokens draft_model num_draft_tokens
     mirostat_tau mirostat_eta dynatemp_exponent adaptive_decay length_penalty early_stopping
     min_repetition_pattern_size repetition_min_count
     num_gpu main_gpu num_thread num_batch num_keep use_mmap use_mlock numa low_vram f16_kv
