@@ -1,5 +1,7 @@
 """A model's tokenizer, for clients that have none of their own."""
 
+import re
+
 from warmlm_engines.encoding import Frame
 from warmlm_engines.protocol import Accepted, TokenIds, Tokenize
 from warmlm_engines.tokenizer import Tokenizer
@@ -24,5 +26,6 @@ def _joined(pieces: tuple[bytes, ...], tokenizer: Tokenizer) -> bytes:
     """SentencePiece puts a space first, and WordPiece marks the pieces that have none before."""
     probe = b"".join(map(tokenizer.piece, tokenizer.encode_plain("a b")))
     if probe == b"ab":
-        return b" ".join(pieces).replace(b" ##", b"")
+        # As transformers does, it also takes the space from before a stop or a comma.
+        return re.sub(rb" (?:##|(?=[.?!,]))", b"", b" ".join(pieces))
     return b"".join(pieces).removeprefix(b" " if probe.startswith(b" ") else b"")
