@@ -7,6 +7,9 @@ from contextlib import suppress
 
 from warmlm.store.inventory import find_everything
 
+# A request may name a model in megabytes.
+_LONGEST = 512
+
 
 def suggestion(text: str, names: Iterable[str]) -> str:
     """The end of a sentence, or nothing. A name is often typed without its owner or its tag."""
@@ -15,7 +18,7 @@ def suggestion(text: str, names: Iterable[str]) -> str:
         short = re.sub(r"^(?:ollama|lmstudio):", "", name.rpartition("/")[2])
         for spelling in (name, short, short.partition(":")[0]):
             spellings.setdefault(spelling.lower(), name)
-    close = difflib.get_close_matches(text.lower(), spellings, 1, 0.7)
+    close = difflib.get_close_matches(text[:_LONGEST].lower(), spellings, 1, 0.7)
     meant = spellings[close[0]] if close else None
     return f"; did you mean {meant}?" if meant and meant != text else ""
 
