@@ -74,6 +74,7 @@ def test_a_grammar_that_doubles_again_and_again_is_not_spelt_out():
         (given("gbnf", "root ::= <[1000]>"), "write a token as its text"),
         (given("gbnf", "root ::= " + "()" * 20_000), "more than 20000 rules"),
         (given("gbnf", "root ::= root"), "no text meets it"),
+        (given("regex", "a\\"), "middle of an escape"),
         (given("regex", "(?=a)b"), "look-around"),
     ],
 )

@@ -23,6 +23,9 @@ def _converted(given: GivenGrammar) -> str:
         case "choice":
             return f"start: CHOICE\nCHOICE: {' | '.join(map(json.dumps, given.texts))}"
         case "regex":
+            # llguidance would drop it.
+            if (len(text) - len(text.rstrip("\\"))) % 2:
+                raise ValueError("it ends in the middle of an escape")
             # As in a schema's pattern, \d and \w are ASCII.
             return f"start: /{llguidance.regex_to_lark(text, 'dw')}/"
         case "gbnf":
