@@ -4,7 +4,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.server import Server, until, warmlm
+from tests.support.commands import command
+from tests.support.server import Server, until
 from warmlm.tuning.workloads import WORKLOADS
 from warmlm_engines.tokenizer.huggingface import JsonTokenizer
 
@@ -20,9 +21,9 @@ def test_two_servers_are_compared_round_by_round(published, echo, home):
             "--pairs",
             3,
         ]
-        ours, peer = json.loads(warmlm(*arguments, "--json", home=home).stdout)["results"]
+        ours, peer = json.loads(command(*arguments, "--json", home=home).stdout)["results"]
         chart = ["--chart", home / "chart.svg", "--label", "<ours>", "--label", echo.url]
-        table = warmlm(*arguments, *chart, home=home).stdout
+        table = command(*arguments, *chart, home=home).stdout
     texts = [element.text for element in ElementTree.parse(home / "chart.svg").iter()]
     assert {"<ours>", "one-stream"} < set(texts)
     pairs = zip(ours["speed"]["rounds"], peer["speed"]["rounds"], strict=True)
@@ -37,13 +38,13 @@ def test_adapters_are_found_and_each_is_used(tiny, lora, home):
     with Server(tiny("qwen2").folder, *flags, home=home) as server:
         until(lambda: server.status()["state"] == "ready")
         assert [adapter["loaded"] for adapter in server.status()["adapters"]] == [False] * 4
-        result = warmlm("bench", server.url, "--workload=adapters", "--pairs=1", home=home)
+        result = command("bench", server.url, "--workload=adapters", "--pairs=1", home=home)
         assert "tokens/s" in result.stdout
         assert [adapter["loaded"] for adapter in server.status()["adapters"]] == [True] * 4
 
 
 def test_a_servers_refusal_is_reported_instead_of_a_speed(echo, home):
-    result = warmlm("bench", echo.url, "--workload", "shared-prompt", home=home)
+    result = command("bench", echo.url, "--workload", "shared-prompt", home=home)
     assert result.returncode == 1
     assert "maximum context length" in result.stderr
 

@@ -13,8 +13,9 @@ from mlx_lm.tuner.utils import load_adapters
 from mlx_lm.utils import load_model
 
 from tests.support.adapters import merged
+from tests.support.commands import command
 from tests.support.loading import feed, load
-from tests.support.server import environment, warmlm
+from tests.support.server import environment
 from warmlm.store.card import read_card
 
 TOKENS = list(range(5, 35))
@@ -23,7 +24,7 @@ TOKENS = list(range(5, 35))
 @pytest.fixture
 def convert(tmp_path):
     def convert(source, name, *flags):
-        result = warmlm("convert", source, tmp_path / name, *flags, home=tmp_path / "home")
+        result = command("convert", source, tmp_path / name, *flags, home=tmp_path / "home")
         assert (result.returncode, result.stdout) == (0, f"{tmp_path / name}\n"), result.stderr
         return tmp_path / name
 
@@ -67,14 +68,14 @@ def test_a_checkpoint_and_an_adapter_become_one_quantised_model(convert, tiny, l
 
 
 def test_two_at_once_make_one_whole_file_and_nothing_else(tiny, tmp_path):
-    command = [sys.executable, "-m", "warmlm", "convert", tiny("qwen2").folder, tmp_path / "m.gguf"]
-    both = [subprocess.Popen(command, env=environment(tmp_path / "home")) for _ in range(2)]
+    words = [sys.executable, "-m", "warmlm", "convert", tiny("qwen2").folder, tmp_path / "m.gguf"]
+    both = [subprocess.Popen(words, env=environment(tmp_path / "home")) for _ in range(2)]
     assert sorted(process.wait(60) for process in both) == [0, 1]
     assert [file.name for file in tmp_path.iterdir()] == ["m.gguf"]
     assert read_card(tmp_path / "m.gguf").precision == "Q8_0"
 
 
 def test_a_failure_leaves_nothing(tiny, tmp_path):
-    result = warmlm("convert", tiny("gemma4").folder, tmp_path / "m.gguf", home=tmp_path / "home")
+    result = command("convert", tiny("gemma4").folder, tmp_path / "m.gguf", home=tmp_path / "home")
     assert (result.returncode, list(tmp_path.iterdir())) == (1, [])
     assert "cannot be converted" in result.stderr

@@ -12,8 +12,9 @@ import pytest
 
 from scripts.random_mixture import write_mixture
 from tests.support.calls import CITY
+from tests.support.commands import command
 from tests.support.layouts import write_gguf_with_head
-from tests.support.server import Server, until, warmlm
+from tests.support.server import Server, until
 from tests.support.tiny_tokenizers import against_padding
 from warmlm.errors import SettingsError
 from warmlm.pool.engine_choice import choose_engine
@@ -62,7 +63,7 @@ def test_experts_on_disk_are_mapped_and_take_little_of_the_budget(mixture, home,
         disk, whole = (server.status(name)["estimate"]["weights"] for name in models)
     assert disk < whole / 6
     assert (
-        json.loads(warmlm("fit", mixture, "--experts", "disk", "--json", home=home).stdout)[
+        json.loads(command("fit", mixture, "--experts", "disk", "--json", home=home).stdout)[
             "weights_bytes"
         ]
         == disk
@@ -73,9 +74,9 @@ def test_a_mixture_that_does_not_fit_is_told_where_its_experts_can_go(mixture, h
     flags = ("--memory-budget", "100MB", "--engine", "llamacpp")
     with serve(home, tmp_path, *flags, big={"source": mixture, "device": "cpu"}) as server:
         assert 'set experts = "disk"' in server.post().json()["error"]["message"]
-    assert "try --experts" in warmlm("fit", mixture, *flags, home=home).stdout
+    assert "try --experts" in command("fit", mixture, *flags, home=home).stdout
     if not llama_cpp.llama_supports_gpu_offload():
-        assert 'try "disk"' in warmlm("fit", mixture, "--experts", "host", home=home).stderr
+        assert 'try "disk"' in command("fit", mixture, "--experts", "host", home=home).stderr
 
 
 @pytest.mark.parametrize(
@@ -156,7 +157,7 @@ def free_port():
 
 
 def test_rpc_says_what_is_missing(mixture, home):
-    said = warmlm("fit", mixture, "--rpc", f"127.0.0.1:{free_port()}", home=home).stderr
+    said = command("fit", mixture, "--rpc", f"127.0.0.1:{free_port()}", home=home).stderr
     assert ("no RPC server answers" if HAS_RPC else "-DGGML_RPC=on") in said
 
 

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from safetensors.numpy import load_file
 
-from tests.support.server import Server, scripted_plugin, until, warmlm
+from tests.support.commands import command
+from tests.support.server import Server, scripted_plugin, until
 
 # With this much KV capacity, each model's estimate is between 1 and 1.5 GB.
 SIZES = "kv_tokens = 1000000\ncontext = 256\nengine = 'scripted'\n"
@@ -124,14 +125,14 @@ def test_unloading_ends_the_process_and_frees_the_budget(server):
 def test_ps_reports_each_model(server):
     before = server.status("a")
     server.say("hi", model="c++")
-    after = json.loads(warmlm("ps", server.url, "--json", home=server.folder).stdout)["models"][0]
+    after = json.loads(command("ps", server.url, "--json", home=server.folder).stdout)["models"][0]
     assert after["cache_hits"] - before["cache_hits"] == after["replies"] - before["replies"] == 1
     weights = load_file(server.folder / "a" / "model.safetensors").values()
     assert after["estimate"]["weights"] == sum(tensor.nbytes for tensor in weights)
     # Keys and values, for two layers of two heads of 16 numbers, in 16 bits.
     assert after["estimate"]["kv"] == pytest.approx(1_000_000 * 2 * 2 * 2 * 16 * 2, rel=0.001)
     assert 1e9 < after["memory_bytes"] < 1.5e9
-    row = warmlm("ps", server.url, home=server.folder).stdout.splitlines()[1].split()
+    row = command("ps", server.url, home=server.folder).stdout.splitlines()[1].split()
     assert row[:5] == ["a", "ready", "scripted", "script", "F32"]
 
 

@@ -6,8 +6,8 @@ import shutil
 import pytest
 from huggingface_hub import constants
 
+from tests.support.commands import command
 from tests.support.listings import header, snapshot, write
-from tests.support.server import warmlm
 from warmlm.errors import SettingsError, SourceError
 from warmlm.settings import ModelSettings, load_settings
 from warmlm.store.card import read_card
@@ -292,13 +292,13 @@ def test_the_commands_refuse_a_mismatch_and_fit_counts_a_match(published, tmp_pa
     shutil.copy(published("llamacpp", "gemma4"), tmp_path)
     width = read_card(path := tmp_path / "gemma4.gguf").footprint.width
     write(tmp_path, {"own.gguf": projector(width=width), "wide.gguf": projector(width=width + 1)})
-    refused = warmlm(
+    refused = command(
         "serve", path, "--projector", tmp_path / "wide.gguf", "--port", 0, home=tmp_path
     )
     assert refused.returncode == 1
     assert f"wide.gguf makes embeddings of width {width + 1}" in refused.stderr
     own, bare = (
-        json.loads(warmlm("fit", path, "--json", *flags, home=tmp_path).stdout)
+        json.loads(command("fit", path, "--json", *flags, home=tmp_path).stdout)
         for flags in ([], ["--projector", "none"])
     )
     assert own["weights_bytes"] - bare["weights_bytes"] == own["projector_bytes"] > 0

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.server import warmlm
+from tests.support.commands import command
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,7 @@ from tests.support.server import warmlm
     ],
 )
 def test_the_parts_add_up_to_the_whole(engine, name, kinds, published, home):
-    result = warmlm("profile", published(engine, name), "--tokens", 40, "--json", home=home)
+    result = command("profile", published(engine, name), "--tokens", 40, "--json", home=home)
     report = json.loads(result.stdout or result.stderr)
     assert (report["engine"], report["prefill"]["tokens"], report["decode"]["tokens"]) == (
         engine,
@@ -36,7 +36,7 @@ def test_the_parts_add_up_to_the_whole(engine, name, kinds, published, home):
 
 
 def test_the_table(published, home):
-    table = warmlm("profile", published("llamacpp", "qwen3_5"), home=home).stdout
+    table = command("profile", published("llamacpp", "qwen3_5"), home=home).stdout
     assert all(
         row in table for row in ("layer 3", "recurrent", "feed-forward", "sampling", "slowest")
     )

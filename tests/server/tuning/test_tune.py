@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from scripts.popular_models import POPULAR
-from tests.support.server import Server, warmlm
+from tests.support.commands import command
+from tests.support.server import Server
 from warmlm.errors import SettingsError
 from warmlm.settings import load_settings
 from warmlm.store.disk import Folder
@@ -121,17 +122,17 @@ def test_kv_is_quantised_only_when_that_keeps_the_context(smollm):
 
 def test_the_file_serves_and_passes_the_smoke_test_and_is_not_overwritten(smollm, home, tmp_path):
     file = tmp_path / "my config.toml"
-    report = json.loads(warmlm("tune", smollm, "--output", file, "--json", home=home).stdout)
+    report = json.loads(command("tune", smollm, "--output", file, "--json", home=home).stdout)
     assert report["commands"]["start"] == f"warmlm serve --config '{file}'"
     with Server("--config", file, home=home) as server:
-        smoke = warmlm("smoke", server.url, "--json", home=home)
+        smoke = command("smoke", server.url, "--json", home=home)
         assert server.status("chat")["memory_bytes"] == report["chat"]["memory_bytes"]
     checks = json.loads(smoke.stdout)["checks"]
     assert [check["ok"] for check in checks] == [True] * 7 and smoke.returncode == 0
     assert checks[2]["values"]["decode_tokens_per_second"] > 0
 
     file.write_text("# mine")
-    assert "add --force" in warmlm("tune", "--output", file, home=home).stderr
+    assert "add --force" in command("tune", "--output", file, home=home).stderr
     assert file.read_text() == "# mine"
 
 
@@ -147,7 +148,7 @@ def test_an_embedder_is_set_to_cut_long_inputs(tmp_path):
 
 def test_a_failed_smoke_test_says_what_to_lower(start_scripted, home):
     with start_scripted("--memory-budget", "20MB", "--no-preload") as server:
-        result = warmlm("smoke", server.url, home=home)
-        assert "Lower" not in warmlm("smoke", server.url, "--model", "typo", home=home).stdout
+        result = command("smoke", server.url, home=home)
+        assert "Lower" not in command("smoke", server.url, "--model", "typo", home=home).stdout
     assert result.returncode == 1
     assert "FAIL  model " in result.stdout and "Lower context" in result.stdout

@@ -9,7 +9,8 @@ import pytest
 import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
-from tests.support.server import Server, warmlm
+from tests.support.commands import command
+from tests.support.server import Server
 from warmlm.errors import SourceError
 from warmlm.store.card import read_card
 from warmlm.store.hub_cache import caches
@@ -49,7 +50,7 @@ def with_pooling(source, folder, embedder, mode):
 def server(folders, tiny, home):
     """Each model by name and as a GGUF file, two that pool in other ways, and one on MLX."""
     for name, folder in folders.items():
-        result = warmlm("convert", folder, home / f"{name}.gguf", home=home)
+        result = command("convert", folder, home / f"{name}.gguf", home=home)
         assert result.returncode == 0, result.stderr
     with_pooling(folders[EMBEDDER], home / "cls", folders[EMBEDDER], "cls_token")
     with_pooling(tiny("qwen3").folder, home / "last", folders[EMBEDDER], "lasttoken")
@@ -144,7 +145,7 @@ def test_a_reply_that_is_sent_in_pieces_is_whole(server):
 
 
 def test_connect_gives_langchain_what_it_must_send(server, home):
-    printed = warmlm("connect", "langchain", "--url", server.url, home=home).stdout
+    printed = command("connect", "langchain", "--url", server.url, home=home).stdout
     exec(printed.replace("from langchain_openai import", "#"), pasted := {"OpenAIEmbeddings": dict})
     given = pasted["embeddings"]
     assert (given["model"], given["check_embedding_ctx_length"]) == (EMBEDDER, False)

@@ -3,14 +3,15 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.server import Server, until, warmlm
+from tests.support.commands import command
+from tests.support.server import Server, until
 
 
 def test_admission_status_fit_and_the_log_follow_a_lowered_parallel(published, home):
     model = published("llamacpp", "qwen3_5")
     sizes = ("--context", 2048, "--memory-budget", "1MB", "--json")
-    least = json.loads(warmlm("fit", model, *sizes, home=home).stdout)["total_bytes"]
-    report = json.loads(warmlm("fit", model, "--memory-budget", least, "--json", home=home).stdout)
+    least = json.loads(command("fit", model, *sizes, home=home).stdout)["total_bytes"]
+    report = json.loads(command("fit", model, "--memory-budget", least, "--json", home=home).stdout)
     assert (report["default_context"], report["default_parallel"]) == (2048, 1)
 
     with Server(model, "--memory-budget", least, "--queue", 0, home=home) as server:
