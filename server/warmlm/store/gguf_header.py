@@ -1,14 +1,15 @@
 """The metadata and the table of tensors at the start of a GGUF file, skipping its vocabulary.
 
 The gguf package builds every array, which takes seconds and hundreds of MB on a large vocabulary.
+The file is not mapped, since the process would end if somebody wrote over it meanwhile.
 """
 
-import mmap
+import io
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from warmlm.errors import SourceError
 from warmlm.store.damage import check_contents
@@ -20,6 +21,7 @@ _LENGTH = struct.Struct("<Q")
 # Enough for one value per layer.
 _LONGEST_KEPT_ARRAY = 1024
 _DEFAULT_ALIGNMENT = 32
+_BLOCK = 2**16
 # ggml's types, by number. A dash is one that it has dropped.
 _TYPES = (
     "F32 F16 Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ2_XXS IQ2_XS "
@@ -45,25 +47,27 @@ def read_gguf_header(path: Path) -> tuple[dict[str, Any], dict[str, Stored]]:
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise SourceError(f"{path} is not a GGUF file; for safetensors, name their folder")
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            try:
-                return _Walker(data).header(path)
-            except (struct.error, KeyError, ArithmeticError, TypeError) as error:
-                raise SourceError(f"{path} has a damaged or cut-off GGUF header") from error
+        try:
+            return _Walker(file).header(path)
+        except (struct.error, KeyError, ArithmeticError, TypeError) as error:
+            raise SourceError(f"{path} has a damaged or cut-off GGUF header") from error
 
 
 def read_raw_values(path: Path) -> dict[str, bytes]:
     """Each key's type and value, as they are stored in a sound file."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        (walker := _Walker(data)).contents()
-        return {key: data[span] for key, span in walker.spans.items()}
+    with path.open("rb") as file:
+        (walker := _Walker(file)).contents()
+        size = file.tell()
+        file.seek(0)
+        header = file.read(size)
+    return {key: header[span] for key, span in walker.spans.items()}
 
 
 def read_outline(start: bytes) -> Outline:
     """A damaged header raises one of Python's own errors."""
     if not start.startswith(b"GGUF"):
         raise ValueError("not a GGUF file")
-    walker = _Walker(start)
+    walker = _Walker(io.BytesIO(start))
     try:
         table = walker.contents()[1]
     except struct.error:
@@ -81,8 +85,9 @@ def holds_gguf_header(start: bytes) -> bool:
 
 
 class _Walker:
-    def __init__(self, data: mmap.mmap | bytes) -> None:
-        self._data = data
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._size = file.seek(0, io.SEEK_END)
         self._place = 0
         self.values: dict[str, Any] = {}
         self.spans: dict[str, slice] = {}
@@ -100,7 +105,7 @@ class _Walker:
         values, table = self.contents()
         start = self._place + -self._place % values.get("general.alignment", _DEFAULT_ALIGNMENT)
         # A tensor reaches to the next, so that a type's size need not be known.
-        ends = [*(offset for offset, *_ in table[1:]), len(self._data) - start]
+        ends = [*(offset for offset, *_ in table[1:]), self._size - start]
         if table and ends[-1] <= table[-1][0]:
             raise SourceError(f"{path} is cut short")
         return values, {
@@ -114,14 +119,26 @@ class _Walker:
         return offset, name, TYPE_NAMES.get(kind, "-"), tuple(reversed(shape))
 
     def _take(self, layout: str) -> tuple[Any, ...]:
-        values = struct.unpack_from(f"<{layout}", self._data, self._place)
-        self._place += struct.calcsize(f"<{layout}")
-        return values
+        return struct.unpack(f"<{layout}", self._read(struct.calcsize(f"<{layout}")))
+
+    def _read(self, size: int) -> bytes:
+        start, self._place = self._place, self._place + size
+        if self._place > self._size:
+            raise struct.error("the header goes on past the end")
+        self._file.seek(start)
+        return self._file.read(size)
 
     def _string(self) -> str:
-        (size,) = self._take("Q")
-        text: bytes = self._take(f"{size}s")[0]
-        return text.decode(errors="replace")
+        return self._read(*self._take("Q")).decode(errors="replace")
+
+    def _skip_strings(self, count: int) -> None:
+        while count:
+            block = self._read(max(_LENGTH.size, min(_BLOCK, self._size - self._place)))
+            place, last = 0, len(block) - _LENGTH.size
+            while count and place <= last:
+                place += _LENGTH.size + _LENGTH.unpack_from(block, place)[0]
+                count -= 1
+            self._place += place - len(block)
 
     def _value(self, kind: int) -> Any:
         if kind == STRING:
@@ -130,8 +147,7 @@ class _Walker:
             return self._take(_NUMBERS[kind])[0]
         kind, count = self._take("IQ")
         if kind == STRING:
-            for _ in range(count):
-                self._place += _LENGTH.size + _LENGTH.unpack_from(self._data, self._place)[0]
+            self._skip_strings(count)
         elif count <= _LONGEST_KEPT_ARRAY:
             return list(self._take(f"{count}{_NUMBERS[kind]}"))
         else:

@@ -12,7 +12,7 @@ from tests.support.server import environment, warmlm
 from warmlm.errors import SourceError
 from warmlm.store.adapter import read_adapter
 from warmlm.store.card import read_card
-from warmlm.store.gguf_header import read_gguf_header
+from warmlm.store.gguf_header import _Walker, read_gguf_header
 
 DAMAGE = {
     "Git LFS pointer": lambda data: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
@@ -54,6 +54,19 @@ def test_a_file_that_lacks_only_its_last_bytes_is_explained_by_the_engine(publis
     result = warmlm("run", tmp_path / "m.gguf", "hi", home=tmp_path)
     assert result.returncode == 1 and re.search("incomplete|cut short", result.stderr)
     assert "Traceback" not in result.stderr
+
+
+def test_a_file_that_is_emptied_while_its_header_is_read(published, tmp_path, monkeypatch):
+    path = shutil.copyfile(published("llamacpp", "gemma4"), tmp_path / "m.gguf")
+    contents = _Walker.contents
+
+    def emptied_first(walker):
+        path.write_bytes(b"")
+        return contents(walker)
+
+    monkeypatch.setattr(_Walker, "contents", emptied_first)
+    with pytest.raises(SourceError, match="cut-off"):
+        read_gguf_header(path)
 
 
 @pytest.mark.parametrize("name", ["gemma4", "qwen3_5"])

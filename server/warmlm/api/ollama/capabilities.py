@@ -1,6 +1,5 @@
 """What a model can do, in Ollama's words."""
 
-import mmap
 import struct
 from contextlib import suppress
 
@@ -35,13 +34,9 @@ def _has_gap_markers(weights: Weights) -> bool:
 
     path = weights.path if weights.is_gguf else weights.path / "tokenizer.json"
     starts = (tensor.offset for tensor in weights.tensors.values() if tensor.file == path)
-    with (
-        suppress(OSError, ValueError),
-        path.open("rb") as file,
-        mmap.mmap(file.fileno(), min(starts, default=0), access=mmap.ACCESS_READ) as data,
-    ):
+    with suppress(OSError), path.open("rb") as file:
+        data = file.read(min(starts, default=-1))
         return any(
-            all(data.find(spelled(marker)) >= 0 for marker in markers if marker)
-            for markers in GAP_MARKERS
+            all(spelled(marker) in data for marker in markers if marker) for markers in GAP_MARKERS
         )
     return False
