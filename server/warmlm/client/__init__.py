@@ -104,8 +104,11 @@ class Pool:
     def complete(self, prompt: str, **options: Unpack[CompletionOptions]) -> Stream:
         """Continue a text, with no chat template."""
         given: dict[str, Any] = dict(options)
-        if given.get("logprobs"):
-            given["logprobs"] = given.pop("top_logprobs", None) or 0
+        alternatives = given.pop("top_logprobs", None) or 0
+        if given.pop("logprobs", False):
+            given["logprobs"] = alternatives
+        elif alternatives:
+            raise InvalidRequest("top_logprobs needs logprobs to be true.", "top_logprobs")
         body = CompletionRequest.parse(_body(given, CompletionOptions, prompt=_listed([prompt])))
         model, resolved, _ = body.route(self._pool)
         return self._loop.stream(body.events(model, resolved), body.n)

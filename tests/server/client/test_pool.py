@@ -154,6 +154,13 @@ def test_choices_with_their_probabilities_under_a_regex(pool, model):
             assert all(len(entry.top_logprobs) == 2 for entry in choice.logprobs)
 
 
+def test_probabilities_come_only_when_they_are_asked_for(pool):
+    for ask in (pool.stream, pool.complete):
+        assert not ask("hi", max_tokens=1, logprobs=False).result().logprobs
+        with pytest.raises(warmlm.InvalidRequest, match="top_logprobs needs logprobs"):
+            ask("hi", top_logprobs=2)
+
+
 def test_cancelling_a_task_stops_its_work(pool):
     async def main():
         assert (await pool.achat("hi", max_tokens=2)).completion_tokens <= 2
