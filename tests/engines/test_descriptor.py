@@ -56,6 +56,8 @@ def _constants(node):
 
 def test_no_source_outside_an_engines_folder_tests_its_name():
     own = [ROOT / "engines" / "warmlm_engines" / name for name in ENGINES]
+    # There "llamacpp" is what a remote llama-server calls itself.
+    own.append(ROOT / "server" / "warmlm" / "upstream" / "dialects.py")
     files = [*ROOT.glob("server/**/*.py"), *ROOT.glob("engines/**/*.py")]
     others = [file for file in files if not any(map(file.is_relative_to, own))]
     assert len(files) > len(others) > 100
