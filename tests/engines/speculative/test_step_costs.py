@@ -46,12 +46,15 @@ def speed(step_time, rate, depth):
     return tokens / step_time(depth)
 
 
-def adaptive(monkeypatch, step_time, rate, streams, evenly):
+def adaptive(monkeypatch, step_time, rate, streams, evenly, steps=600, delay=lambda *_: 0):
+    """Its speed over the last 600 steps. Delays mislead it, but are not counted."""
     # The drafter that costs nothing finds nothing here.
     monkeypatch.setattr(planner.SpellingDrafter, "acceptance", lambda *_: [])
     drafts, random = planner.DraftPlanner(None, Guessing()), Random(streams)
     tokens = seconds = 0
-    for step in range(600):
+    for step in range(steps):
+        if step == steps - 600:
+            tokens = seconds = 0
         if step % 100 == 0:
             replies, context = [Reply() for _ in range(streams)], random.choice([50, 8000])
         runs = {reply: Run(0, context, [0], None) for reply in replies}
@@ -63,7 +66,8 @@ def adaptive(monkeypatch, step_time, rate, streams, evenly):
         assert len(set(depths)) == 1 or not evenly
         taken = step_time(sum(depths) / streams)
         noise = random.lognormvariate(0, 0.06) * (3 if random.random() < 0.02 else 1)
-        drafts.observe(runs.values(), taken * noise * (1 + context / 4000))
+        seen = taken * noise + delay(step, sum(depths))
+        drafts.observe(runs.values(), seen * (1 + context / 4000))
         tokens += sum(speed(lambda _: 1, rate, depth) for depth in depths) / streams
         seconds += taken
     return tokens / seconds
@@ -76,3 +80,24 @@ def test_the_depth_is_about_as_good_as_the_best_fixed_one(monkeypatch, machine):
         best = max(speed(step_time, rate, depth) for depth in range(min(15, 32 // streams) + 1))
         shares.append(adaptive(monkeypatch, step_time, rate, streams, evenly) / best)
     assert mean(shares) >= 0.95 and min(shares) >= 0.9
+
+
+def compiling():
+    seconds = dict.fromkeys(range(16), 30)
+    return lambda step, drafted: seconds.pop(drafted, 0)
+
+
+DELAYS = {
+    "each size is compiled at its first use": compiling,
+    "busy at the start": lambda: lambda step, drafted: 8 * (2 <= step < 7),
+    "busy later": lambda: lambda step, drafted: 8 * (150 <= step < 180),
+}
+
+
+@pytest.mark.parametrize("delay", DELAYS)
+def test_a_few_slow_steps_do_not_put_it_off_for_good(monkeypatch, delay):
+    rate = DRAFTERS["good"]
+    for name in ("bound by memory", "a block drafter", "tiles of four"):
+        best = max(speed(MACHINES[name], rate, depth) for depth in range(16))
+        got = adaptive(monkeypatch, MACHINES[name], rate, 1, False, 2400, DELAYS[delay]())
+        assert got >= 0.85 * best, name
