@@ -4,6 +4,8 @@ from playwright.sync_api import expect
 
 KEY = "a-key"
 WIDE = {"width": 1024, "height": 600}
+# A message whose echo takes a while.
+LONG = "#slow" + "z" * 600
 START_OVER = """async () => {
     const files = ["chat/chat", "chat/setup", "storage/remembered"];
     const [chat, setup, kept] = await Promise.all(files.map((f) => import(`./static/${f}.js`)));

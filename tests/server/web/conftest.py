@@ -1,4 +1,4 @@
-"""One browser, one tab and one server for all. The page is behind a proxy with a path prefix."""
+"""One browser, tab and server for each file. The page is behind a proxy with a path prefix."""
 
 import shutil
 from contextlib import ExitStack
