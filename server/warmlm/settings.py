@@ -300,7 +300,7 @@ def _anchored(model: ModelSettings, file: Path) -> ModelSettings:
 
 def expand_home(path: str | Path) -> Path:
     # Unlike pathlib's, this leaves a `~name` that is no user's as it is.
-    return Path(os.path.expanduser(path))  # noqa: PTH111
+    return Path(path if "\0" in str(path) else os.path.expanduser(path))  # noqa: PTH111
 
 
 def looks_like_path(source: str) -> bool:

@@ -1,5 +1,6 @@
 """Files and disks that are not as they should be."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from warmlm.errors import SourceError
 from warmlm.store.adapter import read_adapter
 from warmlm.store.card import read_card
 from warmlm.store.gguf_header import _Walker, read_gguf_header
+from warmlm.store.source import parse_source
 
 DAMAGE = {
     "Git LFS pointer": lambda data: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
@@ -47,6 +49,16 @@ def test_a_pointer_in_place_of_a_json_file(tiny, tmp_path, name):
     (folder / name).write_bytes(DAMAGE["Git LFS pointer"](b""))
     with pytest.raises(SourceError, match=f"{name} is a Git LFS pointer"):
         read_card(folder)
+
+
+def test_an_impossible_size_or_name(tiny, tmp_path):
+    folder = shutil.copytree(tiny("qwen2").folder, tmp_path / "m")
+    config = json.loads((folder / "config.json").read_text()) | {"head_dim": 10**308}
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(SourceError, match="makes no sense"):
+        read_card(folder)
+    with pytest.raises(SourceError, match="no file or folder"):
+        parse_source("~\0/m")
 
 
 def test_a_file_that_lacks_only_its_last_bytes_is_explained_by_the_engine(published, tmp_path):

@@ -5,6 +5,8 @@ amount for each sequence. A GGUF header is read as llama.cpp reads it, and a con
 does.
 """
 
+from dataclasses import astuple, replace
+
 from warmlm.store.footprint.checkpoint import checkpoint_footprint
 from warmlm.store.footprint.gguf_file import gguf_footprint
 from warmlm_engines.memory_model import Footprint
@@ -12,4 +14,8 @@ from warmlm_engines.weights import Weights
 
 
 def read_footprint(weights: Weights) -> Footprint:
-    return gguf_footprint(weights) if weights.is_gguf else checkpoint_footprint(weights)
+    footprint = gguf_footprint(weights) if weights.is_gguf else checkpoint_footprint(weights)
+    sizes = astuple(replace(footprint, trained_context=None, window=0, layers=()))
+    if any(abs(size) >= 2**63 for size in sizes if size):
+        raise OverflowError("a size is beyond any machine's")
+    return footprint
