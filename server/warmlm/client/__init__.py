@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from warmlm import pool, settings
-from warmlm.api.openai.chat_completions.request import ChatRequest
+from warmlm.api.openai.chat_completions.request import ChatRequest, alternatives
 from warmlm.api.openai.completions import CompletionRequest
 from warmlm.client.event_loop import EventLoop
 from warmlm.client.options import CompletionOptions
@@ -104,11 +104,9 @@ class Pool:
     def complete(self, prompt: str, **options: Unpack[CompletionOptions]) -> Stream:
         """Continue a text, with no chat template."""
         given: dict[str, Any] = dict(options)
-        alternatives = given.pop("top_logprobs", None) or 0
-        if given.pop("logprobs", False):
-            given["logprobs"] = alternatives
-        elif alternatives:
-            raise InvalidRequest("top_logprobs needs logprobs to be true.", "top_logprobs")
+        given["logprobs"] = alternatives(
+            given.get("logprobs", False), given.pop("top_logprobs", None) or 0
+        )
         body = CompletionRequest.parse(_body(given, CompletionOptions, prompt=_listed([prompt])))
         model, resolved, _ = body.route(self._pool)
         return self._loop.stream(body.events(model, resolved), body.n)

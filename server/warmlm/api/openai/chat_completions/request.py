@@ -61,11 +61,16 @@ class ChatRequest(ConversationFields, ToolFields, ThinkingFields):
         return replace(whole, messages=tuple(earlier), opening=last.text, opening_thought=thought)
 
     def options(self) -> RequestOptions:
-        if self.top_logprobs and not self.logprobs:
-            raise InvalidRequest("top_logprobs needs logprobs to be true.", "top_logprobs")
         return self._options(
-            self.top_logprobs if self.logprobs else None,
+            alternatives(self.logprobs, self.top_logprobs),
             shows_reasoning=self.shows_reasoning,
             choices=self.n,
             max_tokens=self.max_completion_tokens or self.max_tokens,
         )
+
+
+def alternatives(logprobs: bool, top_logprobs: int) -> int | None:
+    """How many to give beside each token's probability, or None for no probabilities."""
+    if top_logprobs and not logprobs:
+        raise InvalidRequest("top_logprobs needs logprobs to be true.", "top_logprobs")
+    return top_logprobs if logprobs else None
