@@ -5,6 +5,7 @@ The file is not mapped, since the process would end if somebody wrote over it me
 """
 
 import io
+import os
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -57,10 +58,7 @@ def read_raw_values(path: Path) -> dict[str, bytes]:
     """Each key's type and value, as they are stored in a sound file."""
     with path.open("rb") as file:
         (walker := _Walker(file)).contents()
-        size = file.tell()
-        file.seek(0)
-        header = file.read(size)
-    return {key: header[span] for key, span in walker.spans.items()}
+        return {key: os.pread(file.fileno(), *span) for key, span in walker.spans.items()}
 
 
 def read_outline(start: bytes) -> Outline:
@@ -90,7 +88,8 @@ class _Walker:
         self._size = file.seek(0, io.SEEK_END)
         self._place = 0
         self.values: dict[str, Any] = {}
-        self.spans: dict[str, slice] = {}
+        # Each value's size and offset.
+        self.spans: dict[str, tuple[int, int]] = {}
         self.tensor_count = 0
 
     def contents(self) -> tuple[dict[str, Any], list[tuple[int, str, str, tuple[int, ...]]]]:
@@ -98,7 +97,7 @@ class _Walker:
         for _ in range(count):
             key, start = self._string(), self._place
             self.values[key] = self._value(*self._take("I"))
-            self.spans[key] = slice(start, self._place)
+            self.spans[key] = self._place - start, start
         return self.values, sorted(self._tensor() for _ in range(self.tensor_count))
 
     def header(self, path: Path) -> tuple[dict[str, Any], dict[str, Stored]]:

@@ -7,13 +7,14 @@ import subprocess
 import sys
 from random import Random
 
+import gguf
 import pytest
 
 from tests.support.server import environment, warmlm
 from warmlm.errors import SourceError
 from warmlm.store.adapter import read_adapter
 from warmlm.store.card import read_card
-from warmlm.store.gguf_header import _Walker, read_gguf_header
+from warmlm.store.gguf_header import _Walker, read_gguf_header, read_raw_values
 from warmlm.store.source import parse_source
 
 DAMAGE = {
@@ -66,6 +67,15 @@ def test_a_file_that_lacks_only_its_last_bytes_is_explained_by_the_engine(publis
     result = warmlm("run", tmp_path / "m.gguf", "hi", home=tmp_path)
     assert result.returncode == 1 and re.search("incomplete|cut short", result.stderr)
     assert "Traceback" not in result.stderr
+
+
+def test_a_long_array_at_the_end_of_a_header_is_read_whole(tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama")
+    writer.add_array("long", list(range(2000)))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    assert len(read_raw_values(tmp_path / "m.gguf")["long"]) == 4 + 4 + 8 + 2000 * 4
 
 
 def test_a_file_that_is_emptied_while_its_header_is_read(published, tmp_path, monkeypatch):
