@@ -4,7 +4,6 @@ import socket
 import psutil
 import pytest
 
-from tests.support.commands import command
 from tests.support.server import Server, bare_machine, until, warmlm
 
 
@@ -72,7 +71,7 @@ def test_an_expected_failure_is_one_line(tmp_path, arguments, message):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         variables = bare_machine(tmp_path) | {"HF_HUB_OFFLINE": 1}
-        result = command("serve", *arguments, "--port", port, home=tmp_path, **variables)
+        result = warmlm("serve", *arguments, "--port", port, home=tmp_path, **variables)
     assert (result.returncode, result.stdout) == (1, "")
     (line,) = result.stderr.splitlines()
     assert message in line
