@@ -109,7 +109,8 @@ def test_cached_turns_and_shared_prompts_agree_with_the_reference(pool, tiny, na
 
     def ask(messages):
         options = {"max_tokens": 20, "ignore_eos": True, "logprobs": True, "top_logprobs": 5}
-        return pool.create(messages, f"{name}-{engine}", **options)
+        # A sampled reply may open with a thought, whose tokens `logprobs` leaves out.
+        return pool.create(messages, f"{name}-{engine}", temperature=0, **options)
 
     def checked(messages, reply):
         prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
